@@ -1,0 +1,143 @@
+"""The integer program that every backend runs.
+
+A step's value is a [samples, size] tensor of integers, and no step mixes samples. Steps name their
+sources by position in `Plan.steps`, and come after them. The plan is public. It names the weights,
+which are kept apart, and says no more about them than their shapes and the widths of the values.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from torch import Tensor
+
+from secinfer.ops.geometry import Geometry
+
+Weights: TypeAlias = dict[str, Tensor]
+"""The secret integer tensors that a plan names."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Every element of the value is proven to fit `bits` bits: two's complement if `signed`."""
+
+    sources: tuple[int, ...]
+    size: int
+    bits: int
+    signed: bool
+    where: str  # the module's path and the source line
+
+    @property
+    def low(self) -> int:
+        return -(1 << self.bits - 1) if self.signed else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Step):
+    """A value from the input's owner, who checks its range. Inputs come first in the plan."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Step):
+    """A linear map by weights. Its source holds no product that has not been through a `Rescale`."""
+
+    geometry: Geometry
+    weight: str  # geometry.weight_shape
+    bias: str | None  # [out_channels]
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Step):
+    """The sum of the sources, each times a public integer, plus a bias that repeats to fill `size`."""
+
+    coefficients: tuple[int, ...]
+    bias: str | None
+    bias_size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Step):
+    """out[i] = sum over t of joined[index[t, i]], where `joined` is the sources end to end.
+
+    This is every reshape, slice, pad, join and sum pool. An index of -1 reads zero.
+    """
+
+    index: Tensor  # int32 [terms, size]
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(Step):
+    """y = floor((x + 2^(shift-1)) / 2^shift), checked against its range, then ReLU if `rectify`.
+
+    The rounded x is proven to fit `width` signed bits. A y that does not fit `kept` signed bits sets its
+    sample's range bit, and that sample's later values mean nothing.
+    """
+
+    shift: int
+    width: int
+    rectify: bool
+
+    @property
+    def kept(self) -> int:
+        return self.bits + self.rectify
+
+    @property
+    def half(self) -> int:
+        return (1 << self.shift) >> 1
+
+    @property
+    def checked(self) -> bool:
+        """Whether y can leave its range at all."""
+        return self.shift + self.kept < self.width
+
+
+@dataclass(frozen=True, eq=False)
+class Max(Step):
+    """out[i] = max over t of source[index[t, i]]. An index of -1 reads zero."""
+
+    index: Tensor  # int32 [ways, size]
+
+
+@dataclass(frozen=True, eq=False)
+class Argmax(Step):
+    """labels[t, i] for the t that wins `Max`; the smallest such label on a tie."""
+
+    index: Tensor  # int32 [ways, size]
+    labels: Tensor  # int32 [ways, size]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Input))
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for step in self.steps:
+            if isinstance(step, Linear):
+                shapes[step.weight] = step.geometry.weight_shape
+                if step.bias:
+                    shapes[step.bias] = (step.geometry.out_channels,)
+            elif isinstance(step, Add) and step.bias:
+                shapes[step.bias] = (step.bias_size,)
+        return shapes
+
+    def last_uses(self) -> list[list[int]]:
+        """For each step, the values that nothing needs once it has run."""
+        last = {source: at for at, step in enumerate(self.steps) for source in step.sources}
+        finished: list[list[int]] = [[] for _ in self.steps]
+        for value, at in last.items():
+            if value not in self.outputs:
+                finished[at].append(value)
+        return finished
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What a plan gives for a batch. A sample whose range bit is set has zeros for outputs."""
+
+    outputs: list[Tensor]  # int64 [samples, size] each
+    out_of_range: Tensor  # bool [samples]
