@@ -1,0 +1,1 @@
+"""Links between parties: in memory or over TLS, with deadlines and counters."""
