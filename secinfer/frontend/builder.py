@@ -1,0 +1,207 @@
+"""Builds the graph from tensors of any shape, whatever format the model came in.
+
+A secret tensor is a `View`: for each of its elements, the address of an element of some node. Moving
+data only moves addresses. A `Gather` appears when a consumer needs an order that no node has.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from secinfer.frontend.graph import Add, Argmax, Gather, Graph, Input, Max, Node, Origin, Relu
+
+# Element e of node n has the address (n + 1) << 32 | e. The address 0 reads zero, so that torch's own
+# zero padding works on addresses.
+_ELEMENT_BITS = 32
+
+
+class Refusal(Exception):
+    """One operation cannot be lowered. The message says why; the caller knows where."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A tensor that depends on the model's inputs."""
+
+    addresses: Tensor  # int64, in the tensor's own shape
+
+    @staticmethod
+    def zeros(shape: Sequence[int]) -> "View":
+        return View(torch.zeros((), dtype=torch.int64).expand(tuple(shape)))
+
+    @staticmethod
+    def of(node: int, positions: Tensor) -> "View":
+        """The node's elements at `positions`."""
+        return View(positions + (node + 1 << _ELEMENT_BITS))
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.addresses.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.addresses.ndim
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> "View":
+        return View(move(self.addresses))
+
+    def sources(self) -> list[int]:
+        """The nodes that hold its elements, in order."""
+        counts = torch.bincount(self.addresses.flatten() >> _ELEMENT_BITS)
+        return counts[1:].nonzero().flatten().tolist()
+
+
+Operand: TypeAlias = View | Tensor | float
+"""A secret value, a weight, or a public number."""
+
+
+def row_major(shape: Sequence[int]) -> Tensor:
+    """Each element's position in a contiguous tensor of this shape."""
+    return torch.arange(math.prod(shape)).view(tuple(shape))
+
+
+class Builder:
+    """Collects nodes. Set `origin` to the model's operation before lowering it."""
+
+    def __init__(self) -> None:
+        self.origin = Origin("", "")
+        self._nodes: list[Node] = []
+        self._keys: Counter[str] = Counter()
+        self._label_nodes: set[int] = set()
+        self._gathers: list[tuple[Tensor, int]] = []
+
+    def graph(self, outputs: Sequence[View]) -> Graph:
+        nodes = tuple(self.node_of(output) for output in outputs)
+        return Graph(tuple(self._nodes), nodes)
+
+    def emit(
+        self, kind: type[Node], sources: Sequence[int], size: int, *, role: str = "", **fields: Any
+    ) -> int:
+        """Append a node. Give a `role` to one that only some shapes need, so that others keep their keys."""
+        from_labels = [source in self._label_nodes for source in sources]
+        if any(from_labels) and not (role == "move" and all(from_labels)):
+            raise Refusal("the indices of a maximum can be moved and returned, but not computed with")
+        if any(isinstance(field, Tensor) and not field.isfinite().all() for field in fields.values()):
+            raise Refusal("a weight or constant is infinite or NaN")
+        if kind is Argmax or any(from_labels):
+            self._label_nodes.add(len(self._nodes))
+        key = f"{self.origin.key}/{role or kind.__name__.lower()}"
+        origin = Origin(f"{key}{self._keys[key] or ''}", self.origin.where)
+        self._keys[key] += 1
+        self._nodes.append(kind(tuple(sources), size, origin, **fields))
+        return len(self._nodes) - 1
+
+    def input(self, shape: Sequence[int]) -> View:
+        return View.of(self.emit(Input, (), math.prod(shape)), row_major(shape))
+
+    def holds_labels(self, view: View) -> bool:
+        return self._label_nodes.issuperset(view.sources())
+
+    def holds_inputs(self, view: View) -> bool:
+        return all(isinstance(self._nodes[source], Input) for source in view.sources())
+
+    def as_permutation(self, view: View) -> tuple[int, Tensor] | None:
+        """If the view holds each element of one node once: that node, and each element's position."""
+        size = view.addresses.numel()
+        if size == 0:
+            return None
+        low, high = (int(bound) for bound in view.addresses.aminmax())
+        node = (low >> _ELEMENT_BITS) - 1
+        if node < 0 or not size == high - low + 1 == self._nodes[node].size:
+            return None
+        positions = view.addresses - low
+        seen = torch.zeros(size, dtype=torch.bool).index_fill_(0, positions.flatten(), True)
+        return (node, positions) if seen.all() else None
+
+    def node_of(self, view: View) -> int:
+        """A node that holds the view's elements in row-major order."""
+        found = self.as_permutation(view)
+        if found and torch.equal(found[1], row_major(view.shape)):
+            return found[0]
+        addresses = view.addresses.reshape(1, view.addresses.numel())
+        for earlier, node in self._gathers:
+            if torch.equal(earlier, addresses):
+                return node
+        sources, index = self._index(View(addresses))
+        node = self.emit(Gather, sources, index.shape[1], role="move", index=index)
+        self._gathers.append((addresses, node))
+        return node
+
+    def relu(self, view: View) -> View:
+        sources, positions = self._align([view])
+        return View.of(self.emit(Relu, sources, positions.numel()), positions)
+
+    def combine(self, views: Sequence[View], coefficients: Sequence[float]) -> View:
+        """The sum of the views, broadcast together, each times a public number."""
+        if not all(map(math.isfinite, coefficients)):
+            raise Refusal("a multiplier is infinite or NaN")
+        broadcast = torch.broadcast_tensors(*(view.addresses for view in views))  # type: ignore[no-untyped-call]
+        terms = [(View(term), float(c)) for term, c in zip(broadcast, coefficients, strict=True) if c != 0]
+        if not terms:
+            return View.zeros(broadcast[0].shape)
+        kept, factors = zip(*terms, strict=True)
+        if factors == (1,):
+            return terms[0][0]
+        sources, positions = self._align(kept)
+        return View.of(self.emit(Add, sources, positions.numel(), coefficients=factors, bias=None), positions)
+
+    def total(self, terms: View, factor: float = 1.0) -> View:
+        """The sum over the first axis, times a positive factor."""
+        if len(terms.addresses) == 1 and factor == 1:
+            return View(terms.addresses[0])
+        sources, index = self._index(terms)
+        node = self.emit(Gather, sources, index.shape[1], role="sum", index=index, factor=factor)
+        return View.of(node, row_major(terms.shape[1:]))
+
+    def maximum(self, ways: View, role: str = "") -> View:
+        """The maximum over the first axis."""
+        if len(ways.addresses) == 1:
+            return View(ways.addresses[0])
+        sources, index = self._index(self._in_one_node(ways))
+        node = self.emit(Max, sources, index.shape[1], role=role, index=index)
+        return View.of(node, row_major(ways.shape[1:]))
+
+    def argmax(self, ways: View, labels: Tensor | None = None) -> View:
+        """The label of the maximum over the first axis. By default that is its position."""
+        sources, index = self._index(self._in_one_node(ways))
+        labels = torch.arange(len(index))[:, None] if labels is None else labels.reshape(index.shape)
+        labels = labels.expand(index.shape).int().contiguous()
+        node = self.emit(Argmax, sources, index.shape[1], index=index, labels=labels)
+        return View.of(node, row_major(ways.shape[1:]))
+
+    def _align(self, views: Sequence[View]) -> tuple[list[int], Tensor]:
+        """Nodes that hold views of one shape in a common order, and each element's position in them."""
+        shape = views[0].shape
+        if own_orders := [found for view in views if (found := self.as_permutation(view))]:
+            # The newest node's order is the likeliest to suit the next layer too.
+            positions = max(own_orders, key=lambda found: found[0])[1]
+        elif len(shape) == 4:
+            positions = row_major((shape[0], *shape[2:], shape[1])).movedim(-1, 1)  # as convolutions want
+        else:
+            positions = row_major(shape)
+        order = positions.flatten()
+        ordered = [torch.empty_like(order).scatter_(0, order, view.addresses.flatten()) for view in views]
+        return [self.node_of(View(addresses)) for addresses in ordered], positions
+
+    def _in_one_node(self, view: View) -> View:
+        if len(view.sources()) <= 1:
+            return view
+        distinct, positions = view.addresses.unique(return_inverse=True)  # type: ignore[no-untyped-call]
+        return View.of(self.node_of(View(distinct)), positions)
+
+    def _index(self, terms: View) -> tuple[list[int], Tensor]:
+        """The view's sources, and its [terms, size] index into them when they are joined end to end."""
+        sources = terms.sources() or [0]  # even a node of zeros takes its sample count from a source
+        starts = torch.full((sources[-1] + 2,), -1)
+        start = 0
+        for source in sources:
+            starts[source + 1] = start
+            start += self._nodes[source].size
+        addresses = terms.addresses.reshape(terms.shape[0], math.prod(terms.shape[1:]))
+        index = starts[addresses >> _ELEMENT_BITS] + (addresses & (1 << _ELEMENT_BITS) - 1)
+        return sources, index.int().contiguous()

@@ -1,0 +1,119 @@
+"""What each node of the graph means in floating point."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from secinfer.frontend.graph import Add, Argmax, Gather, Graph, Input, Linear, Max, Node, Relu
+from secinfer.ops.geometry import Geometry
+
+
+def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
+    """The node's [samples, size] value, in its sources' dtype. Gradients reach sources and weights."""
+    match node:
+        case Linear():
+            return _linear(node, sources[0])
+        case Add():
+            return _add(node, sources)
+        case Gather():
+            terms = _read(sources, node.index)
+            total = terms[:, 0] if len(node.index) == 1 else terms.sum(1)
+            return total if node.factor == 1 else total * node.factor
+        case Relu():
+            return sources[0].relu()
+        case Max():
+            return _read(sources, node.index).amax(1)
+        case Argmax():
+            ways = _read(sources, node.index)
+            losers = ways < ways.amax(1, keepdim=True)
+            return torch.where(losers, node.labels.max(), node.labels).amin(1).to(ways.dtype)
+    raise TypeError(f"{type(node).__name__} nodes are not computed from sources")
+
+
+def evaluate_graph(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The graph's outputs, given one floating [samples, size] tensor for each `Input`."""
+    values = list(inputs)
+    for node in graph.nodes:
+        if not isinstance(node, Input):
+            values.append(evaluate(node, [values[source] for source in node.sources]))
+    return [values[output] for output in graph.outputs]
+
+
+def trailing_padding(geometry: Geometry) -> tuple[int, int]:
+    """How far the taps reach below and to the right of the input. Negative if they stop short."""
+    sizes = (geometry.height, geometry.width)
+    outputs = (geometry.out_height, geometry.out_width)
+    below, right = (
+        (outputs[axis] - 1) * geometry.stride[axis]
+        + (geometry.kernel[axis] - 1) * geometry.dilation[axis]
+        - geometry.padding[axis]
+        - (sizes[axis] - 1)
+        for axis in range(2)
+    )
+    return below, right
+
+
+def is_per_channel(geometry: Geometry) -> bool:
+    """Whether the map only multiplies each channel by a weight of its own."""
+    return _is_pointwise(geometry) and geometry.groups == geometry.channels == geometry.out_channels
+
+
+def _is_pointwise(geometry: Geometry) -> bool:
+    same_size = (geometry.height, geometry.width) == (geometry.out_height, geometry.out_width)
+    return same_size and geometry.kernel == geometry.stride == (1, 1) and geometry.padding == (0, 0)
+
+
+def _linear(node: Linear, source: Tensor) -> Tensor:
+    geometry = node.geometry
+    weight = node.weight.to(source.dtype)
+    bias = None if node.bias is None else node.bias.to(source.dtype)
+    pixels = source.reshape(len(source), geometry.height, geometry.width, geometry.channels)
+    if is_per_channel(geometry):
+        result = pixels * weight.flatten() if bias is None else torch.addcmul(bias, pixels, weight.flatten())
+    elif _is_pointwise(geometry) and geometry.groups == 1:
+        result = F.linear(pixels, weight.flatten(1), bias)
+    else:
+        result = _convolve(geometry, pixels, weight, bias)
+    return result.flatten(1)
+
+
+def _convolve(geometry: Geometry, pixels: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # torch pads both sides alike, so add what is missing at the far side and drop any surplus.
+    below, right = (
+        max(far - near, 0) for far, near in zip(trailing_padding(geometry), geometry.padding, strict=True)
+    )
+    if below or right:
+        pixels = F.pad(pixels, (0, 0, 0, right, 0, below))
+    result = F.conv2d(
+        pixels.permute(0, 3, 1, 2),
+        weight.permute(0, 3, 1, 2),
+        bias,
+        geometry.stride,
+        geometry.padding,
+        geometry.dilation,
+        geometry.groups,
+    )
+    return result.permute(0, 2, 3, 1)[:, : geometry.out_height, : geometry.out_width]
+
+
+def _add(node: Add, sources: Sequence[Tensor]) -> Tensor:
+    total = sources[0] if node.coefficients[0] == 1 else sources[0] * node.coefficients[0]
+    for source, coefficient in zip(sources[1:], node.coefficients[1:], strict=True):
+        total = total.add(source, alpha=coefficient)
+    if node.bias is None:
+        return total
+    rows = total.reshape(len(total), node.size // len(node.bias), len(node.bias))
+    return (rows + node.bias.to(total.dtype)).flatten(1)
+
+
+def _read(sources: Sequence[Tensor], index: Tensor) -> Tensor:
+    """The [samples, terms, size] elements that `index` names in the joined sources."""
+    samples = len(sources[0])
+    positions = index.flatten().long()
+    if (positions < 0).any():
+        sources = [sources[0].new_zeros(samples, 1), *sources]
+        positions = positions + 1
+    joined = sources[0] if len(sources) == 1 else torch.cat(list(sources), 1)
+    return joined.gather(1, positions.expand(samples, -1)).view(samples, *index.shape)

@@ -1,0 +1,161 @@
+"""Traces a model: for one sample if it provably keeps samples apart, and else for the whole call."""
+
+import copy
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_flatten, tree_leaves
+
+from secinfer.frontend.batch import prove
+from secinfer.frontend.builder import Builder, Refusal, View
+from secinfer.frontend.call import Call
+from secinfer.frontend.capture import Capture, ExportFailure, capture, refuse, run
+from secinfer.frontend.evaluate import evaluate_graph
+from secinfer.frontend.exported import Exported
+from secinfer.frontend.fold import fold
+from secinfer.frontend.graph import Graph, Origin
+from secinfer.frontend.interpret import lower
+from secinfer.frontend.signature import BatchAxis, Signature, Slot, Structure
+
+_EXPORTED_SAMPLES = 2  # export takes a size of 0 or 1 to be fixed
+_EXPORT_LOCK = threading.RLock()  # export patches global state
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph: Graph
+    signature: Signature
+
+
+def trace(
+    model: nn.Module | ExportedProgram, args: Sequence[Any], kwargs: Mapping[str, Any], *, argmax: bool
+) -> Traced:
+    """Lower the model for calls like this one. `argmax` reduces each floating output's last axis."""
+    with _EXPORT_LOCK, torch.inference_mode(False), torch.no_grad():
+        # Tracing runs the model, and a run can change it.
+        module = copy.deepcopy(model.module() if isinstance(model, ExportedProgram) else model)
+        tracer = _Tracer(module, tuple(args), dict(kwargs), argmax)
+        for arguments in tracer.call.batched():
+            if traced := tracer.per_sample(arguments):
+                if traced.signature.matches(args, kwargs):
+                    return traced
+                break
+        return tracer.whole_call()
+
+
+class _Tracer:
+    def __init__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], argmax: bool) -> None:
+        self.call = Call(model, args, kwargs)
+        self._model = model
+        self._argmax = argmax
+
+    def per_sample(self, arguments: Structure) -> Traced | None:
+        """The trace with these batch axes, if they can be proven."""
+        try:
+            if not self._is_promising(arguments):
+                return None
+            captured = capture(self._model, arguments, self.call.resized(arguments, _EXPORTED_SAMPLES))
+        except (ExportFailure, TypeError, ValueError):
+            return None
+        exported = Exported(captured.program)
+        axes = prove(exported)
+        if axes is None or not any(axes):
+            # Raise what there is to raise now, before a trace whose cost grows with the batch.
+            lower(captured, exported, self.call.names, _EXPORTED_SAMPLES)
+            return None
+        builder, outputs, signature = self._lower(captured, exported, arguments, axes)
+        excluded = set() if all(axes) else {0}  # a shared result is read from the first sample
+        if not self._holds_for_one_sample(builder.graph(outputs), signature):
+            excluded.add(1)
+        return self._finish(builder, outputs, replace(signature, excluded=frozenset(excluded)))
+
+    def whole_call(self) -> Traced:
+        arguments = self.call.unbatched()
+        try:
+            captured = capture(self._model, arguments, self.call.resized(arguments, 1))
+        except ExportFailure as failure:
+            refuse(failure.problems, failure.__cause__)
+        exported = Exported(captured.program)
+        return self._finish(*self._lower(captured, exported, arguments, [None] * len(exported.outputs)))
+
+    def _is_promising(self, arguments: Structure) -> bool:
+        """Whether the results grow along with these axes. It spares the slow export of an image's height."""
+        if all(slot.batch is None or slot.batch.axis == 0 for slot in arguments.slots):
+            return True
+        small, large = (
+            tree_leaves(run(self._model, arguments, self.call.resized(arguments, n))) for n in (2, 3)
+        )
+        return any(
+            isinstance(a, Tensor) and 3 * a.numel() == 2 * b.numel()
+            for a, b in zip(small, large, strict=False)
+        )
+
+    def _lower(
+        self, captured: Capture, exported: Exported, arguments: Structure, axes: Sequence[BatchAxis | None]
+    ) -> tuple[Builder, list[View], Signature]:
+        builder, outputs = lower(captured, exported, self.call.names, samples=1)
+        if exported.changes_inputs:
+            warnings.warn(
+                "The model changes an argument in place. The secure model changes a copy.", stacklevel=2
+            )
+        slots = [
+            Slot(tuple(view.shape), self.call.result_dtype(node.meta["val"].dtype), axis)
+            for view, node, axis in zip(outputs, exported.outputs, axes, strict=True)
+        ]
+        return builder, outputs, Signature(arguments, captured.results.with_slots(slots))
+
+    def _holds_for_one_sample(self, graph: Graph, signature: Signature) -> bool:
+        """Export assumed two samples or more, and squeeze() or a test of the size can tell one apart."""
+        tensors = self.call.random_sample(signature.arguments)
+        try:
+            expected, tree = tree_flatten(run(self._model, signature.arguments, tensors))
+        except (TypeError, ValueError):
+            return False
+        rows = [tensor.reshape(1, -1).to(self.call.weight_dtype) for tensor in tensors]
+        outputs = iter(evaluate_graph(graph, rows))
+        return tree == signature.results.tree and all(
+            _agrees(next(outputs), slot, leaf) if isinstance(slot, Slot) else slot == leaf
+            for slot, leaf in zip(signature.results.leaves, expected, strict=True)
+        )
+
+    def _finish(self, builder: Builder, outputs: list[View], signature: Signature) -> Traced:
+        if self._argmax:
+            outputs, slots = _classes(builder, outputs, signature.results.slots)
+            signature = replace(signature, results=signature.results.with_slots(slots))
+        return Traced(fold(builder.graph(outputs), self.call.weight_dtype), signature)
+
+
+def _agrees(rows: Tensor, slot: Slot, expected: Any) -> bool:
+    if not isinstance(expected, Tensor) or expected.shape != slot.shape:
+        return False
+    # Tight, since a false alarm costs only a second trace.
+    tolerance = max(1e-5, 2 * torch.finfo(expected.dtype).eps) if expected.is_floating_point() else 0
+    reference = expected.double().flatten()
+    return bool(torch.dist(rows[0].double(), reference) <= tolerance * reference.square().sum().sqrt())
+
+
+def _classes(builder: Builder, outputs: list[View], slots: list[Slot]) -> tuple[list[View], list[Slot]]:
+    """Replace each floating output by its argmax over the last axis."""
+    outputs, slots, problems = list(outputs), list(slots), []
+    for position, (view, slot) in enumerate(zip(outputs, slots, strict=True)):
+        if not slot.dtype.is_floating_point:
+            continue
+        builder.origin = Origin(f"output#{position}", f"output {position}")
+        try:
+            if not slot.shape or not slot.shape[-1]:
+                raise Refusal("it has no classes to choose from")
+            if slot.batch and slot.batch.axis == view.ndim - 1:
+                raise Refusal("its last axis is the batch")
+            outputs[position] = builder.argmax(View(view.addresses.movedim(-1, 0)))
+            slots[position] = Slot(slot.shape[:-1], torch.int64, slot.batch)
+        except Refusal as refusal:
+            problems.append(f'output {position}: output="argmax" works on the last axis, but {refusal}')
+    if problems:
+        refuse(problems)
+    return outputs, slots
