@@ -12,11 +12,7 @@ from secinfer.errors import LinkError, ProtocolAbort
 
 
 class PeerLost(LinkError):
-    """A link broke. The cause lies with `peer`, or with whoever made `peer` stop."""
-
-    def __init__(self, peer: str, why: str) -> None:
-        super().__init__(f"the link to {peer} {why}")
-        self.peer = peer
+    """A link broke. That is seldom the first thing to go wrong: the peer, or one of its peers, has failed."""
 
 
 @dataclass(slots=True)
@@ -60,7 +56,8 @@ class Links(ABC):
         arrives as a flat, 64-byte aligned uint8 tensor, and one that does not have the stated number of
         bytes raises ProtocolAbort. `offline` marks the messages sent as independent of the input.
 
-        Both ends may hold the same memory, so neither may write to a message.
+        Both ends may hold the same memory, so neither may write to a message. After any error the
+        links are fit only to be closed.
         """
 
     def send(self, peer: str, tensor: Tensor, *, offline: bool = False) -> None:

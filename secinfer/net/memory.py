@@ -29,7 +29,7 @@ class MemoryLinks(Links):
         self, sends: Mapping[str, Tensor], receives: Mapping[str, int], *, offline: bool = False
     ) -> dict[str, Tensor]:
         if self._closed:
-            raise PeerLost(next(iter({**sends, **receives}), "every peer"), "was closed")
+            raise PeerLost("its links were closed")
         for peer, tensor in sends.items():
             depth = self.meter.sending(sendable_size(tensor), offline)
             self._outboxes[peer].put((tensor, depth, offline))
@@ -46,7 +46,7 @@ class MemoryLinks(Links):
         message = self._inboxes[peer].get()
         if message is None:
             self._inboxes[peer].put(None)  # for the next reader
-            raise PeerLost(peer, "was closed")
+            raise PeerLost(f"the link to {peer} was closed")
         tensor, depth, offline = message
         if tensor.nbytes != size:
             raise wrong_size(peer, tensor.nbytes, size)
@@ -55,6 +55,7 @@ class MemoryLinks(Links):
 
 
 def _as_bytes(tensor: Tensor) -> Tensor:
+    """A contiguous tensor as flat, aligned bytes."""
     # Each torch call lets go of the GIL, and may cost a hand-over, so make only those that are needed.
     if tensor.stride() != (1,):
         tensor = tensor.as_strided((tensor.numel(),), (1,))
