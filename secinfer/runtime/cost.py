@@ -1,0 +1,62 @@
+"""What a call cost, as its links counted it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from secinfer.net.links import Meter
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cost of one phase.
+
+    `bytes` is the payload over all links, and `rounds` the longest chain of one-way messages.
+    `stored_bytes` is the most prepared material that any one party holds.
+    """
+
+    seconds: float = 0.0
+    bytes: int = 0
+    rounds: int = 0
+    stored_bytes: int = 0
+
+    def __str__(self) -> str:
+        duration = f"{self.seconds * 1000:.1f} ms" if self.seconds < 1 else f"{self.seconds:.2f} s"
+        rounds = f"{self.rounds:,} round{'' if self.rounds == 1 else 's'}"
+        stored = f", {format_bytes(self.stored_bytes)} stored" if self.stored_bytes else ""
+        return f"{duration}, {format_bytes(self.bytes)}, {rounds}{stored}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """The cost of one call.
+
+    The phases are interleaved. So `offline.seconds` is the longest that any one party stood waiting for
+    offline messages, and `online.seconds` is the rest of the call.
+    """
+
+    offline: Cost = Cost()
+    online: Cost = Cost()
+
+    @staticmethod
+    def measured(meters: Sequence[Meter], seconds: float) -> "Run":
+        """From every party's counters, and the time that the call took."""
+        waited = min(seconds, max(meter.offline_wait for meter in meters))
+
+        def cost(offline: bool) -> Cost:
+            return Cost(
+                seconds=waited if offline else seconds - waited,
+                bytes=sum(meter.bytes_sent[offline] for meter in meters),
+                rounds=max(meter.depth[offline] for meter in meters),
+            )
+
+        return Run(cost(offline=True), cost(offline=False))
+
+    def __str__(self) -> str:
+        return f"offline: {self.offline}; online: {self.online}"
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"

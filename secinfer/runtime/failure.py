@@ -1,0 +1,31 @@
+"""Turns whatever stopped a party into the one error that the caller sees."""
+
+import torch
+
+from secinfer.errors import LinkError, ResourceError, SecinferError
+
+LONGEST_REASON = 2000  # characters
+AFTERWARDS = "All the parties were stopped, and the next call starts them afresh."
+
+
+def blame(party: str, reason: str, kind: type[SecinferError] = LinkError) -> SecinferError:
+    return kind(f"{party} {reason[:LONGEST_REASON].rstrip('. ')}. {AFTERWARDS}")
+
+
+def explain(party: str, error: BaseException) -> SecinferError:
+    """An error that names the party. It keeps the type of a SecinferError."""
+    if isinstance(error, SecinferError):
+        failure = blame(party, f"failed: {error}", type(error))
+    elif _is_out_of_memory(error):
+        failure = blame(party, f"ran out of memory: {error!r}", ResourceError)
+    else:
+        failure = blame(party, f"failed: {type(error).__name__}: {error}")
+    failure.__cause__ = error
+    return failure
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    # Torch's CPU allocator, and `new` inside an operator, both raise a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in ("DefaultCPUAllocator", "std::bad_alloc")
+    )

@@ -1,0 +1,45 @@
+"""Shares out this machine's memory and cores."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from secinfer.errors import ResourceError
+from secinfer.runtime.cost import format_bytes
+
+CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def total_memory() -> int:
+    """The machine's memory in bytes, or the container's limit if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such controller, or "max"
+            limits.append(int(path.read_text()))
+    return min(limits)
+
+
+def require_memory(needed: int, total: int, samples: int) -> None:
+    if needed > total:
+        raise ResourceError(
+            f"running {samples} sample(s) at once needs about {format_bytes(needed)} for all the parties, "
+            f"and this machine has {format_bytes(total)}. Use a smaller model or input, or a larger machine."
+        )
+
+
+def threads_for_each(servers: int) -> int:
+    """Each server's share of torch's threads. OpenMP teams spin as they wait, so they must not overlap."""
+    return max(1, round(torch.get_num_threads() / servers))
+
+
+def limit_own_threads(count: int) -> None:
+    """Set the number of torch's threads for the calling thread alone.
+
+    `torch.set_num_threads` would also set it for every thread that starts later, so ask OpenMP itself.
+    """
+    torch.get_num_threads()  # torch gives each thread its default on first use, which must come before ours
+    with suppress(AttributeError):  # a build without OpenMP has one pool for all threads
+        ctypes.CDLL(torch._C.__file__).omp_set_num_threads(count)

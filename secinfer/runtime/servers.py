@@ -1,0 +1,100 @@
+"""The caller's hold on one set of running servers, however they were launched."""
+
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+from secinfer.backends.base import Backend
+from secinfer.errors import SecinferError
+from secinfer.net.links import Links, Meter, PeerLost
+from secinfer.runtime.serve import Command
+
+CAUSE_SECONDS = 1.0  # how long a broken link waits for news of what broke it
+STOP_SECONDS = 5.0  # how long to wait for a thread, which cannot be killed, to come out of a kernel
+
+
+class Servers(ABC):
+    """They serve until the first failure, which halts them all. Making one starts nothing."""
+
+    links: Links  # the client's, once started
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._threads: list[threading.Thread] = []
+        self._answers: SimpleQueue[Meter | SecinferError] = SimpleQueue()
+        self._failures: list[SecinferError] = []
+        self._failed = threading.Event()
+
+    @abstractmethod
+    def start(self) -> None:
+        """Start the servers and link them. If this raises, `stop` still cleans up."""
+
+    @abstractmethod
+    def tell(self, command: Command) -> None:
+        """Give every server a command, and do not wait for it to be done."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go of what this process holds, and leave the servers alone: all that a forked child may do."""
+
+    @abstractmethod
+    def _halt(self) -> None:
+        """Make every server end, and wake the client. This may be called often, from any thread."""
+
+    def answers(self) -> list[Meter]:
+        """Wait until every server has answered."""
+        meters = []
+        for _ in self._backend.servers:
+            answer = self._answers.get()
+            if isinstance(answer, SecinferError):
+                raise answer
+            meters.append(answer)
+        return meters
+
+    def fail(self, failure: SecinferError) -> SecinferError:
+        """Halt the servers, and give the failure that came first."""
+        if isinstance(failure, PeerLost):
+            self._failed.wait(CAUSE_SECONDS)
+        self._failures.append(failure)
+        self._failed.set()
+        self._answers.put(failure)
+        self._halt()
+        return self._failures[0]
+
+    def stop(self) -> None:
+        """End the servers and wait for them. The garbage collector may call this, in any thread."""
+        with uninterrupted():
+            self._failed.set()
+            self._halt()
+            deadline = time.monotonic() + STOP_SECONDS
+            for thread in self._threads:
+                if thread is not threading.current_thread():
+                    thread.join(deadline - time.monotonic())
+            self.release()
+
+    def _start_thread(self, server: str, work: Callable[[str], None]) -> None:
+        # Python waits for threads that are not daemons before it runs the finalizer that would stop them.
+        thread = threading.Thread(target=work, args=(server,), name=f"secinfer-{server}", daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C, so that no thread or process is started unrecorded or left half stopped."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    pressed = []
+    signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(signal.SIGINT, None)

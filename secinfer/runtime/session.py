@@ -1,0 +1,164 @@
+"""Runs plans on a backend, with the client in the calling thread and the servers on this machine."""
+
+import itertools
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.base import CLIENT, Backend, Client
+from secinfer.plan.program import Plan, Result, Weights
+from secinfer.runtime.cost import Run
+from secinfer.runtime.failure import explain
+from secinfer.runtime.machine import require_memory, total_memory
+from secinfer.runtime.processes import ProcessServers
+from secinfer.runtime.serve import Drop, Infer, Install
+from secinfer.runtime.servers import Servers
+from secinfer.runtime.threads import ThreadServers
+
+Launch: TypeAlias = Literal["threads", "processes"]
+LAUNCHES: dict[Launch, Callable[[Backend], Servers]] = {"threads": ThreadServers, "processes": ProcessServers}
+
+Outcome = TypeVar("Outcome")
+
+
+class Session:
+    """Servers start when first needed, and again after a failure, a fork or `close`.
+
+    They end with `close`, with this object, or with the interpreter. Calls from several threads take turns.
+    """
+
+    def __init__(self, backend: Backend, launch: Launch = "threads") -> None:
+        if launch not in LAUNCHES:
+            raise ValueError(f"launch must be {' or '.join(map(repr, LAUNCHES))}, not {launch!r}")
+        self.backend = backend
+        self.launch = launch
+        self._memory = total_memory()
+        self._lock = threading.Lock()
+        self._running: _Running | None = None
+        _SESSIONS.add(self)
+
+    def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
+        """Run a batch: a [samples, size] integer tensor for each input. Start-up is not part of the cost."""
+        samples = len(inputs[0])
+        if not samples:
+            outputs = [torch.zeros(0, plan.steps[output].size, dtype=torch.int64) for output in plan.outputs]
+            return Result(outputs, torch.zeros(0, dtype=torch.bool)), Run()
+        count = -(-samples // self.backend.piece(plan))
+        pieces = list(zip(*(tensor.tensor_split(count) for tensor in inputs), strict=True))
+        self._require_memory(plan, samples=len(pieces[0][0]))
+        with self._lock:
+            return self._attempt(lambda running: running.run(plan, weights, pieces))
+
+    def install(self, plan: Plan, weights: Weights) -> None:
+        """Start the servers and hand over the weights now, and not in the first `run`."""
+        self._require_memory(plan, samples=1)
+        with self._lock:
+            self._attempt(lambda running: running.install(plan, weights))
+
+    def drop(self, plan: Plan) -> None:
+        """Have every party forget a plan and its weights."""
+        with self._lock:
+            if self._running and plan in self._running.installed:
+                self._attempt(lambda running: running.drop(plan))
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+
+    def _require_memory(self, plan: Plan, samples: int) -> None:
+        require_memory(self.backend.memory(plan, samples), self._memory, samples)
+
+    def _attempt(self, work: Callable[["_Running"], Outcome]) -> Outcome:
+        """Do some work with running servers. Whatever goes wrong, none of them survives it."""
+        if self._running and self._running.busy:  # a second Ctrl-C cut short the cleaning up
+            self._stop()
+        fresh = self._running is None
+        running = self._running = self._running or _Running(self.backend, self.launch)
+        try:
+            running.busy = True
+            if fresh:
+                running.servers.start()
+            outcome = work(running)
+            running.busy = False
+            return outcome
+        except Exception as error:
+            failure = running.servers.fail(explain(CLIENT, error))
+        finally:
+            if running.busy:
+                self._stop()
+        raise failure
+
+    def _stop(self) -> None:
+        if self._running:
+            self._running.busy = True
+            self._running.servers.stop()
+            self._running.finalizer.detach()
+            self._running = None
+
+    def _leave_to_parent(self) -> None:
+        self._lock = threading.Lock()  # its holder, if it had one, did not come through the fork
+        if self._running:
+            self._running.finalizer.detach()
+            self._running.servers.release()
+            self._running = None
+
+
+class _Running:
+    """One set of servers, and the client's side of each plan that they hold."""
+
+    def __init__(self, backend: Backend, launch: Launch) -> None:
+        self._backend = backend
+        self._keys = itertools.count()
+        self.servers = LAUNCHES[launch](backend)
+        self.finalizer = weakref.finalize(self, self.servers.stop)
+        self.installed: dict[Plan, tuple[int, Client]] = {}
+        self.busy = True  # whether the parties may be part of the way through something
+
+    def install(self, plan: Plan, weights: Weights) -> tuple[int, Client]:
+        if plan not in self.installed:
+            key = next(self._keys)
+            self.servers.tell(Install(key, plan))
+            self.installed[plan] = key, self._backend.client(plan, weights, self.servers.links)
+            self.servers.answers()
+            self.servers.links.take_meter()
+        return self.installed[plan]
+
+    def run(self, plan: Plan, weights: Weights, pieces: Sequence[Sequence[Tensor]]) -> tuple[Result, Run]:
+        key, client = self.install(plan, weights)
+        began = time.perf_counter()
+        results, meters = [], []
+        for number, piece in enumerate(pieces, start=1):
+            self.servers.tell(Infer(key, samples=len(piece[0]), last=number == len(pieces)))
+            results.append(client.infer(piece))
+            # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
+            meters += self.servers.answers()
+        meters.append(self.servers.links.take_meter())
+        return _join(results), Run.measured(meters, time.perf_counter() - began)
+
+    def drop(self, plan: Plan) -> None:
+        key, _ = self.installed.pop(plan)
+        self.servers.tell(Drop(key))
+        self.servers.answers()
+
+
+def _join(results: Sequence[Result]) -> Result:
+    outputs = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
+    return Result(outputs, torch.cat([result.out_of_range for result in results]))
+
+
+_SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A child that used its parent's servers would use their masks a second time."""
+    for session in _SESSIONS:
+        session._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)

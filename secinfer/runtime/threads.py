@@ -1,0 +1,46 @@
+"""Servers as threads of the caller's process, linked in memory."""
+
+from queue import SimpleQueue
+
+from secinfer.backends.base import CLIENT, Backend
+from secinfer.net import memory
+from secinfer.runtime.failure import explain
+from secinfer.runtime.machine import threads_for_each
+from secinfer.runtime.serve import Command, serve
+from secinfer.runtime.servers import Servers, uninterrupted
+
+
+class ThreadServers(Servers):
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._all_links = memory.connect((CLIENT, *backend.servers))
+        self._commands: dict[str, SimpleQueue[Command | None]] = {
+            name: SimpleQueue() for name in backend.servers
+        }
+        self._torch_threads = threads_for_each(len(backend.servers))
+        self.links = self._all_links[CLIENT]
+
+    def start(self) -> None:
+        with uninterrupted():
+            for name in self._backend.servers:
+                self._start_thread(name, self._serve)
+
+    def tell(self, command: Command) -> None:
+        for commands in self._commands.values():
+            commands.put(command)
+
+    def release(self) -> None:
+        """Threads hold nothing that a fork would share."""
+
+    def _halt(self) -> None:
+        for links in self._all_links.values():
+            links.close()
+        for commands in self._commands.values():
+            commands.put(None)
+
+    def _serve(self, name: str) -> None:
+        commands = iter(self._commands[name].get, None)
+        try:
+            serve(self._backend, self._all_links[name], self._torch_threads, commands, self._answers.put)
+        except BaseException as error:
+            self.fail(explain(name, error))
