@@ -1,0 +1,34 @@
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include "isa/kernels.h"
+
+SECINFER_BEGIN_TARGET("avx2")
+#include "kernels/all.h"
+
+namespace secinfer {
+namespace {
+
+// AVX2 has no 64-bit product. The low halves' full product and both cross terms take one multiply each.
+struct WideRing : Ring<uint64_t, 32, 2, 1> {
+  using Halves = Vector<uint32_t, 32>;
+
+  struct Sum {
+    V low;
+    Halves cross;
+
+    SECINFER_INLINE void add(V x, V w) {
+      low += V(_mm256_mul_epu32(__m256i(x), __m256i(w)));
+      cross += Halves(x) * Halves(_mm256_shuffle_epi32(__m256i(w), _MM_SHUFFLE(2, 3, 0, 1)));
+    }
+    SECINFER_INLINE V total() const { return low + ((V(cross) + (V(cross) >> 32)) << 32); }
+  };
+};
+
+}  // namespace
+
+const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>>, kRingKernels<WideRing>};
+
+}  // namespace secinfer
+SECINFER_END_TARGET
+#endif

@@ -1,0 +1,14 @@
+#if defined(__x86_64__)
+#include "isa/kernels.h"
+
+SECINFER_BEGIN_TARGET("avx512f,avx512dq")
+#include "kernels/all.h"
+
+namespace secinfer {
+
+const VectorKernels kAvx512Vectors{kRingKernels<Ring<uint32_t, 64, 6, 4>>,
+                                   kRingKernels<Ring<uint64_t, 64, 6, 4>>};
+
+}  // namespace secinfer
+SECINFER_END_TARGET
+#endif

@@ -1,0 +1,71 @@
+// The kernels of each instruction set, and the choice between them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "jobs.h"
+
+namespace secinfer {
+
+struct RingKernels {
+  int64_t pixels;  // the most in a PixelTile
+  int64_t panels;  // the most that `convolve` takes at once
+  void (*convolve)(const ConvJob& job, const PixelTile* tiles, int64_t count, int64_t group, Span panels);
+  void (*run_stage)(const StageJob& job, Span tiles, void* registers);
+  void (*gather)(const void* in, int64_t in_size, const int32_t* index, int64_t terms, int64_t size,
+                 Span part, void* out);
+};
+
+struct VectorKernels {
+  RingKernels ring32, ring64;
+};
+
+struct CryptoKernels {
+  Keystream keystream;
+  // The sum of the carry-less products a[i] * b[i], low half first. `count` is even.
+  void (*carryless_dot)(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]);
+};
+
+struct InstructionSet {
+  std::string name;
+  VectorKernels vector;
+  CryptoKernels crypto;
+
+  const RingKernels& ring(int64_t word_bytes) const {
+    return word_bytes == 4 ? vector.ring32 : vector.ring64;
+  }
+};
+
+// Those that this processor runs, slowest first.
+const std::vector<InstructionSet>& instruction_sets();
+const InstructionSet& instruction_set();
+void use_instruction_set(int64_t position);
+
+// Constant-time, on any processor.
+void expand_aes_key(const uint8_t* key, uint8_t* round_keys);
+
+extern const VectorKernels kPortableVectors, kAvx2Vectors, kAvx512Vectors;
+extern const CryptoKernels kPortableCrypto, kAesNiCrypto, kVaes256Crypto, kVaes512Crypto, kArmCrypto;
+
+}  // namespace secinfer
+
+// Code between these two is compiled for the named features. Every standard header comes before it, and
+// all that it defines is in an unnamed namespace, so nothing that other files share needs those features.
+#define SECINFER_PRAGMA(text) _Pragma(#text)
+#if defined(__clang__)
+#define SECINFER_BEGIN_TARGET(features) \
+  SECINFER_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define SECINFER_END_TARGET SECINFER_PRAGMA(clang attribute pop)
+#else
+#define SECINFER_BEGIN_TARGET(features) \
+  SECINFER_PRAGMA(GCC push_options) SECINFER_PRAGMA(GCC target(features))
+#define SECINFER_END_TARGET SECINFER_PRAGMA(GCC pop_options)
+#endif
+
+#define SECINFER_INLINE inline __attribute__((always_inline))
+#define SECINFER_UNROLL SECINFER_PRAGMA(GCC unroll 16)

@@ -1,0 +1,154 @@
+// AES (FIPS 197) and carry-less products with no table and no special instruction, in constant time.
+#include <array>
+
+#include "kernels/vector.h"
+
+namespace secinfer {
+namespace {
+
+// A row of eight blocks, bitsliced: bit j of byte i of plane k is bit k of byte i of block j.
+using Plane = Vector<uint32_t, kBlockBytes>;  // a lane is a column of the state
+using Bytes = Vector<uint8_t, kBlockBytes>;
+struct Planes {
+  Plane bit[8];
+};
+
+// Blocks to planes, and back.
+void transpose(Planes& p) {
+  for (int distance = 1; distance < 8; distance *= 2) {
+    const uint32_t mask = ~0U / ((1U << distance) + 1);
+    for (int k = 0; k < 8; ++k) {
+      if (k & distance) continue;
+      const Plane moved = ((p.bit[k] >> distance) ^ p.bit[k + distance]) & mask;
+      p.bit[k + distance] ^= moved;
+      p.bit[k] ^= moved << distance;
+    }
+  }
+}
+
+// Modulo x^8 + x^4 + x^3 + x + 1.
+SECINFER_INLINE Planes reduce(Plane (&terms)[15]) {
+  SECINFER_UNROLL
+  for (int k = 14; k >= 8; --k) {
+    for (const int power : {0, 1, 3, 4}) terms[k - 8 + power] ^= terms[k];
+  }
+  Planes result;
+  std::copy_n(terms, 8, result.bit);
+  return result;
+}
+
+Planes multiply(const Planes& a, const Planes& b) {
+  Plane terms[15] = {};
+  SECINFER_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    SECINFER_UNROLL
+    for (int j = 0; j < 8; ++j) terms[i + j] ^= a.bit[i] & b.bit[j];
+  }
+  return reduce(terms);
+}
+
+SECINFER_INLINE Planes square(const Planes& a) {
+  Plane terms[15] = {};
+  for (int i = 0; i < 8; ++i) terms[2 * i] = a.bit[i];
+  return reduce(terms);
+}
+
+// The inverse, which is x^254, then the affine map.
+Planes substitute(const Planes& x) {
+  const Planes x2 = square(x), x3 = multiply(x2, x), x12 = square(square(x3));
+  const Planes x240 = square(square(square(square(multiply(x12, x3)))));
+  const Planes inverse = multiply(multiply(x240, x12), x2);
+  Planes result;
+  for (int k = 0; k < 8; ++k) {
+    result.bit[k] = Plane{} - (0x63U >> k & 1);
+    for (const int turn : {0, 4, 5, 6, 7}) result.bit[k] ^= inverse.bit[(k + turn) % 8];
+  }
+  return result;
+}
+
+void shift_rows(Planes& state) {
+  for (Plane& p : state.bit) {
+    p = (p & 0xffU) | (Plane{p[1], p[2], p[3], p[0]} & 0xff00U) |
+        (Plane{p[2], p[3], p[0], p[1]} & 0xff0000U) | (Plane{p[3], p[0], p[1], p[2]} & 0xff000000U);
+  }
+}
+
+SECINFER_INLINE Plane rows_below(Plane p, int rows) {
+  return p >> 8 * rows | p << (32 - 8 * rows);
+}
+
+// Each byte becomes x (a + b) + b + (c + d), where b, c and d follow a down its column.
+void mix_columns(Planes& state) {
+  Plane terms[15] = {};
+  for (int k = 0; k < 8; ++k) {
+    const Plane b = rows_below(state.bit[k], 1), pair = state.bit[k] ^ b;
+    terms[k + 1] ^= pair;
+    terms[k] ^= b ^ rows_below(pair, 2);
+  }
+  state = reduce(terms);
+}
+
+void add_key(Planes& state, const uint8_t* round_key) {
+  const auto key = load<Bytes>(round_key);
+  for (int k = 0; k < 8; ++k) state.bit[k] ^= Plane(Bytes{} - (key >> k & 1));
+}
+
+void keystream(Stream stream, uint64_t first_row, int64_t rows, void* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Planes state;
+    for (int block = 0; block < kRowBlocks; ++block) {
+      const std::array<uint64_t, 2> counter{(first_row + row) * kRowBlocks + block, stream.nonce};
+      state.bit[block] = load<Plane>(counter.data());
+    }
+    transpose(state);
+    add_key(state, stream.round_keys);
+    for (int64_t round = 1; round <= kAesRounds; ++round) {
+      state = substitute(state);
+      shift_rows(state);
+      if (round < kAesRounds) mix_columns(state);
+      add_key(state, stream.round_keys + round * kBlockBytes);
+    }
+    transpose(state);
+    std::memcpy(static_cast<uint8_t*>(out) + row * kRowBytes, &state, kRowBytes);
+  }
+}
+
+void carryless_dot(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]) {
+  sum[0] = sum[1] = 0;
+  for (int bit = 0; bit < 64; ++bit) {
+    uint64_t selected = 0;
+    for (int64_t i = 0; i < count; ++i) selected ^= a[i] & (0 - (b[i] >> bit & 1));
+    sum[0] ^= selected << bit;
+    sum[1] ^= selected >> 1 >> (63 - bit);
+  }
+}
+
+uint32_t substitute_word(uint32_t word) {
+  Planes planes;
+  for (int k = 0; k < 8; ++k) planes.bit[k] = Plane{word >> k};
+  planes = substitute(planes);
+  uint32_t result = 0;
+  for (int k = 0; k < 8; ++k) result |= (planes.bit[k][0] & 0x01010101U) << k;
+  return result;
+}
+
+}  // namespace
+
+void expand_aes_key(const uint8_t* key, uint8_t* round_keys) {
+  uint32_t words[kRoundKeyBytes / 4];
+  std::memcpy(words, key, kBlockBytes);
+  uint32_t round_constant = 1;
+  for (int i = 4; i < kRoundKeyBytes / 4; ++i) {
+    uint32_t word = words[i - 1];
+    if (i % 4 == 0) {
+      word = substitute_word(word >> 8 | word << 24) ^ round_constant;
+      round_constant = round_constant << 1 ^ (round_constant >> 7) * 0x11b;
+    }
+    words[i] = words[i - 4] ^ word;
+  }
+  std::memcpy(round_keys, words, kRoundKeyBytes);
+}
+
+const CryptoKernels kPortableCrypto{keystream, carryless_dot};
+
+}  // namespace secinfer

@@ -1,0 +1,33 @@
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include "isa/kernels.h"
+
+SECINFER_BEGIN_TARGET("avx2,aes,vaes,pclmul")
+#include "kernels/keystream.h"
+#include "kernels/pclmul.h"
+
+namespace secinfer {
+namespace {
+
+struct Cipher {
+  using V = Vector<uint64_t, 32>;
+
+  static SECINFER_INLINE V broadcast(const void* block) {
+    return V(_mm256_broadcastsi128_si256(load<__m128i>(block)));
+  }
+
+  static SECINFER_INLINE V round(int round, V block, V key) {
+    if (round == 0) return block ^ key;
+    return V(round < kAesRounds ? _mm256_aesenc_epi128(__m256i(block), __m256i(key))
+                                : _mm256_aesenclast_epi128(__m256i(block), __m256i(key)));
+  }
+};
+
+}  // namespace
+
+const CryptoKernels kVaes256Crypto{keystream<Cipher>, carryless_dot};
+
+}  // namespace secinfer
+SECINFER_END_TARGET
+#endif

@@ -1,0 +1,118 @@
+// What the ops ask of the kernels, as plain data. The ops check it; the kernels trust it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace secinfer {
+
+// AES-128 in counter mode. A block is a little-endian counter followed by a little-endian nonce.
+constexpr int kAesRounds = 10;
+constexpr int kBlockBytes = 16;
+constexpr int kRoundKeyBytes = (kAesRounds + 1) * kBlockBytes;
+
+// Keystreams and bit planes come in rows.
+constexpr int kRowBytes = 128;
+constexpr int kRowBlocks = kRowBytes / kBlockBytes;
+
+struct Stream {
+  const uint8_t* round_keys;
+  uint64_t nonce;
+};
+
+using Keystream = void (*)(Stream stream, uint64_t first_row, int64_t rows, void* out);
+
+// ---- Convolution ----
+
+// As secinfer.ops.geometry.Geometry.
+struct Geometry {
+  int64_t height, width, channels;
+  int64_t out_height, out_width, out_channels;
+  int64_t kernel_height, kernel_width;
+  int64_t stride_down, stride_across;
+  int64_t padding_above, padding_left;
+  int64_t dilation_down, dilation_across;
+  int64_t groups;
+
+  bool depthwise() const { return groups > 1 && groups == channels && groups == out_channels; }
+};
+
+// Weights are stored in panels: one cache line of output channels for each tap and input channel.
+constexpr int kPanelBytes = 64;
+constexpr int kMostPixels = 6;
+
+struct Span {
+  int64_t begin, end;
+};
+
+// A few output pixels that share the taps which fall inside the input.
+struct PixelTile {
+  Span rows, columns;  // of the kernel
+  int64_t count;
+  int64_t in[kMostPixels];  // where tap (0, 0) would read, which may lie outside the input
+  int64_t out[kMostPixels];
+};
+
+struct ConvJob {
+  Geometry geometry;
+  const void* input;
+  const void* weights;  // [groups, panels, taps, group channels, panel]; a depthwise layer is one group
+  const void* bias;     // may be null
+  void* output;
+  int64_t panels;
+};
+
+// ---- Stages: straight-line programs over tiles of elements ----
+
+// A tile's word register has one row for each bit of the word, and its bit plane is a single row.
+constexpr int kTileElements = kRowBytes * 8;
+
+// As secinfer.ops.stage.Opcode, which says what each does.
+enum class Opcode : int32_t {
+  kLoad,
+  kStore,
+  kRead,
+  kWrite,
+  kRandom,
+  kClear,
+  kPack,
+  kUnpack,
+  kTranspose,
+  kSpread,
+  kAffine,
+  kField,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kMultiplyAdd,
+  kCopy,
+  kNot,
+  kXor,
+  kAnd,
+  kXorAnd,
+};
+
+struct Instruction {
+  Opcode opcode;
+  int32_t target, a, b, c, d, e, f;
+};
+
+struct Buffer {
+  void* data;
+  int64_t element_bytes;  // 4 or 8 for one word an element, 1 for rows
+};
+
+struct StageJob {
+  const Instruction* instructions;
+  int64_t length;
+  std::vector<Buffer> buffers;
+  const uint8_t* round_keys;
+  uint64_t nonce;
+  int64_t elements;
+  Keystream keystream;
+};
+
+// A random instruction owns this many rows of its stream.
+constexpr int kDrawRowBits = 37;
+
+}  // namespace secinfer

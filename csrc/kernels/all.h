@@ -1,0 +1,16 @@
+// Every vector kernel, for one ring on one instruction set.
+#pragma once
+
+#include "kernels/conv.h"
+#include "kernels/gather.h"
+#include "kernels/stage.h"
+
+namespace secinfer {
+namespace {
+
+template <class Ring>
+constexpr RingKernels kRingKernels{Ring::kPixels, Ring::kPanels, convolve<Ring>, run_stage<Ring>,
+                                   gather<Ring>};
+
+}  // namespace
+}  // namespace secinfer

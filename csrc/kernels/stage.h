@@ -1,0 +1,181 @@
+// Runs a stage: all that a party computes between two messages, fused over tiles that stay in cache.
+// Only the program and the element count, which are public, decide a branch or an address.
+#pragma once
+
+#include "kernels/bits.h"
+
+namespace secinfer {
+namespace {
+
+template <class Ring>
+class TileRunner {
+  using Word = typename Ring::Word;
+  using V = typename Ring::V;
+  static constexpr int kBits = kWordBits<Word>;
+  static constexpr int kRowVectors = kRowBytes / sizeof(V);
+  static constexpr int kWordVectors = kBits * kRowVectors;
+  static constexpr int64_t kRowLanes = kRowBytes / sizeof(Word);
+
+ public:
+  // The last tile uses only as many lanes of each row as it needs, so small layers send short messages.
+  TileRunner(const StageJob& job, int64_t tile, void* registers)
+      : job_(job),
+        registers_(static_cast<V*>(registers)),
+        tile_(tile),
+        elements_(std::min<int64_t>(kTileElements, job.elements - tile * kTileElements)),
+        lanes_((elements_ + kBits - 1) / kBits),
+        all_lanes_((job.elements + kBits - 1) / kBits) {}
+
+  SECINFER_INLINE void execute(const Instruction& i) const {
+    V* const out = at(i.target);
+    switch (i.opcode) {
+      case Opcode::kLoad:
+        return wide(i) ? load_words(words<uint64_t>(i), out) : load_words(words<uint32_t>(i), out);
+      case Opcode::kStore:
+        return wide(i) ? store_words(out, words<uint64_t>(i)) : store_words(out, words<uint32_t>(i));
+      case Opcode::kRead:
+        return copy_rows(rows(i), lanes_, reinterpret_cast<Word*>(out), kRowLanes, i.b);
+      case Opcode::kWrite:
+        return copy_rows(reinterpret_cast<Word*>(out), kRowLanes, rows(i), lanes_, i.b);
+      case Opcode::kRandom:
+        return job_.keystream({job_.round_keys + int64_t{i.a} * kRoundKeyBytes, job_.nonce},
+                              (static_cast<uint64_t>(i.c) << kDrawRowBits) + tile_ * i.b, i.b, out);
+      case Opcode::kClear:
+        for (int v = 0; v < i.b * kRowVectors; ++v) out[v] = V{};
+        return;
+      case Opcode::kPack:
+        return pack<Word, kRowVectors>(at(i.a), i.b, out);
+      case Opcode::kUnpack:
+        return unpack<Word, kRowVectors>(at(i.a), i.b, out);
+      case Opcode::kTranspose:
+        for (int v = 0; v < kRowVectors; ++v) transpose<Word, kRowVectors>(at(i.a) + v, out + v);
+        return;
+      case Opcode::kSpread:
+        return spread<Word, kRowVectors>(at(i.a), out);
+      case Opcode::kAffine:
+        return affine(at(i.a), constant(i.c, i.d), constant(i.e, i.f), out);
+      case Opcode::kField:
+        return field(at(i.a), i.c, low_bits<Word>(i.b), out);
+      case Opcode::kAdd:
+        return each<kWordVectors, Opcode::kAdd>(i);
+      case Opcode::kSubtract:
+        return each<kWordVectors, Opcode::kSubtract>(i);
+      case Opcode::kMultiply:
+        return each<kWordVectors, Opcode::kMultiply>(i);
+      case Opcode::kMultiplyAdd:
+        return each<kWordVectors, Opcode::kMultiplyAdd>(i);
+      case Opcode::kCopy:
+        return each<kRowVectors, Opcode::kCopy>(i);
+      case Opcode::kNot:
+        return each<kRowVectors, Opcode::kNot>(i);
+      case Opcode::kXor:
+        return each<kRowVectors, Opcode::kXor>(i);
+      case Opcode::kAnd:
+        return each<kRowVectors, Opcode::kAnd>(i);
+      case Opcode::kXorAnd:
+        return each<kRowVectors, Opcode::kXorAnd>(i);
+    }
+  }
+
+ private:
+  SECINFER_INLINE V* at(int64_t row) const { return registers_ + row * kRowVectors; }
+
+  static SECINFER_INLINE Word constant(uint32_t low, uint32_t high) {
+    return static_cast<Word>(uint64_t{high} << 32 | low);
+  }
+
+  template <int kVectors, Opcode kOpcode>
+  SECINFER_INLINE void each(const Instruction& i) const {
+    V* out = at(i.target);
+    const V *a = at(i.a), *b = at(i.b), *c = at(i.c);
+    SECINFER_PRAGMA(GCC unroll 8)
+    for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kOpcode == Opcode::kAdd) out[v] = a[v] + b[v];
+      if constexpr (kOpcode == Opcode::kSubtract) out[v] = a[v] - b[v];
+      if constexpr (kOpcode == Opcode::kMultiply) out[v] = a[v] * b[v];
+      if constexpr (kOpcode == Opcode::kMultiplyAdd) out[v] = a[v] + b[v] * c[v];
+      if constexpr (kOpcode == Opcode::kCopy) out[v] = a[v];
+      if constexpr (kOpcode == Opcode::kNot) out[v] = ~a[v];
+      if constexpr (kOpcode == Opcode::kXor) out[v] = a[v] ^ b[v];
+      if constexpr (kOpcode == Opcode::kAnd) out[v] = a[v] & b[v];
+      if constexpr (kOpcode == Opcode::kXorAnd) out[v] = a[v] ^ (b[v] & c[v]);
+    }
+  }
+
+  static SECINFER_INLINE void affine(const V* in, Word factor, Word offset, V* out) {
+    SECINFER_PRAGMA(GCC unroll 4)
+    for (int v = 0; v < kWordVectors; ++v) out[v] = in[v] * factor + offset;
+  }
+
+  static SECINFER_INLINE void field(const V* in, int shift, Word mask, V* out) {
+    SECINFER_PRAGMA(GCC unroll 4)
+    for (int v = 0; v < kWordVectors; ++v) out[v] = (in[v] >> shift) & mask;
+  }
+
+  SECINFER_INLINE bool wide(const Instruction& i) const { return job_.buffers[i.a].element_bytes == 8; }
+
+  template <class Stored>
+  SECINFER_INLINE Stored* words(const Instruction& i) const {
+    return static_cast<Stored*>(job_.buffers[i.a].data) + tile_ * kTileElements;
+  }
+
+  template <class Stored>
+  void load_words(const Stored* in, V* registers) const {
+    auto* out = reinterpret_cast<Word*>(registers);
+    if (elements_ == kTileElements) {
+      for (int e = 0; e < kTileElements; ++e) out[e] = static_cast<Word>(in[e]);
+      return;
+    }
+    std::memset(out, 0, kTileElements * sizeof(Word));
+    for (int64_t first = 0; first < elements_; first += lanes_, out += kRowLanes) {
+      std::copy_n(in + first, std::min(lanes_, elements_ - first), out);
+    }
+  }
+
+  template <class Stored>
+  void store_words(const V* registers, Stored* out) const {
+    const auto* in = reinterpret_cast<const Word*>(registers);
+    if (elements_ == kTileElements) {
+      for (int e = 0; e < kTileElements; ++e) out[e] = static_cast<Stored>(in[e]);
+      return;
+    }
+    for (int64_t first = 0; first < elements_; first += lanes_, in += kRowLanes) {
+      std::copy_n(in, std::min(lanes_, elements_ - first), out + first);
+    }
+  }
+
+  // A buffer of rows is a series of segments, and a segment holds each tile's rows together.
+  SECINFER_INLINE Word* rows(const Instruction& i) const {
+    return static_cast<Word*>(job_.buffers[i.a].data) + i.c * all_lanes_ + tile_ * kRowLanes * i.d +
+           i.e * lanes_;
+  }
+
+  SECINFER_INLINE void copy_rows(const Word* in, int64_t in_stride, Word* out, int64_t out_stride,
+                                 int64_t count) const {
+    if (lanes_ == kRowLanes) {
+      constexpr int64_t kLanes = sizeof(V) / sizeof(Word);
+      for (int64_t r = 0; r < count; ++r, in += kRowLanes, out += kRowLanes) {
+        SECINFER_UNROLL
+        for (int v = 0; v < kRowVectors; ++v) store<V>(out + v * kLanes, load<V>(in + v * kLanes));
+      }
+      return;
+    }
+    for (int64_t r = 0; r < count; ++r) std::copy_n(in + r * in_stride, lanes_, out + r * out_stride);
+  }
+
+  const StageJob& job_;
+  V* const registers_;
+  const int64_t tile_, elements_, lanes_, all_lanes_;
+};
+
+template <class Ring>
+void run_stage(const StageJob& job, Span tiles, void* registers) {
+  const Instruction* const end = job.instructions + job.length;
+  for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+    const TileRunner<Ring> runner(job, tile, registers);
+    for (const Instruction* i = job.instructions; i != end; ++i) runner.execute(*i);
+  }
+}
+
+}  // namespace
+}  // namespace secinfer

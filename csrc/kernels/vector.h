@@ -1,0 +1,45 @@
+// The compiler's generic vectors. Each file in isa/ sets their width and compiles the kernels for it.
+#pragma once
+
+#include "isa/kernels.h"
+
+namespace secinfer {
+namespace {
+
+template <class Word, int kBytes>
+struct VectorOf {
+  typedef Word type __attribute__((vector_size(kBytes), may_alias));  // NOLINT(modernize-use-using)
+};
+
+template <class Word, int kBytes>
+using Vector = typename VectorOf<Word, kBytes>::type;
+
+template <class V>
+SECINFER_INLINE V load(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V>
+SECINFER_INLINE void store(void* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Sums of wrapping products, lane by lane. `kPixels` by `kPanels` of them fill the registers.
+template <class W, int kBytes, int kTilePixels, int kTilePanels>
+struct Ring {
+  using Word = W;
+  using V = Vector<Word, kBytes>;
+  static constexpr int kPixels = kTilePixels;
+  static constexpr int kPanels = kTilePanels;
+
+  struct Sum {
+    V lanes;
+    SECINFER_INLINE void add(V x, V w) { lanes += x * w; }
+    SECINFER_INLINE V total() const { return lanes; }
+  };
+};
+
+}  // namespace
+}  // namespace secinfer

@@ -1,0 +1,81 @@
+// The AES generator, and the universal hash that it keys.
+#include "ops/tensors.h"
+
+namespace secinfer {
+namespace {
+
+Stream read_stream(const Tensor& round_keys, int64_t nonce) {
+  check_dense(round_keys, ScalarType::Byte, "round_keys");
+  STD_TORCH_CHECK(round_keys.numel() == kRoundKeyBytes, "round_keys must come from expand_key");
+  return {static_cast<const uint8_t*>(round_keys.data_ptr()), static_cast<uint64_t>(nonce)};
+}
+
+Tensor expand_key(const Tensor& key) {
+  check_dense(key, ScalarType::Byte, "key");
+  STD_TORCH_CHECK(key.numel() == kBlockBytes, "a key has 16 bytes");
+  Tensor round_keys = allocate({kRoundKeyBytes}, ScalarType::Byte);
+  expand_aes_key(static_cast<const uint8_t*>(key.data_ptr()), static_cast<uint8_t*>(round_keys.data_ptr()));
+  return round_keys;
+}
+
+Tensor keystream(const Tensor& round_keys, int64_t nonce, int64_t size) {
+  const Stream stream = read_stream(round_keys, nonce);
+  STD_TORCH_CHECK(size >= 0, "size must not be negative");
+  Tensor output = allocate({size}, ScalarType::Byte);
+  auto* out = static_cast<uint8_t*>(output.data_ptr());
+  const Keystream generate = instruction_set().crypto.keystream;
+  const int64_t rows = size / kRowBytes;
+  in_parallel(rows, 32, [&](Span part) {
+    generate(stream, part.begin, part.end - part.begin, out + part.begin * kRowBytes);
+  });
+  uint8_t last[kRowBytes];
+  generate(stream, rows, 1, last);
+  std::copy_n(last, size % kRowBytes, out + rows * kRowBytes);
+  return output;
+}
+
+// Modulo x^64 + x^4 + x^3 + x + 1.
+uint64_t reduce(const uint64_t product[2]) {
+  const uint64_t high = product[1] ^ product[1] >> 60 ^ product[1] >> 61 ^ product[1] >> 63;
+  return product[0] ^ high ^ high << 1 ^ high << 3 ^ high << 4;
+}
+
+uint64_t inner_product(const CryptoKernels& crypto, Stream stream, const uint8_t* data, int64_t size) {
+  constexpr int64_t kRows = 32, kBytes = kRows * kRowBytes;
+  uint64_t key[kBytes / 8], part[kBytes / 8], product[2], sum = 0;
+  for (int64_t done = 0; done < size; done += kBytes) {
+    const int64_t bytes = std::min(kBytes, size - done), rows = divide_up(bytes, kRowBytes);
+    auto* padded = reinterpret_cast<uint8_t*>(part);
+    std::fill(std::copy_n(data + done, bytes, padded), padded + rows * kRowBytes, 0);
+    crypto.keystream(stream, done / kRowBytes, rows, key);
+    crypto.carryless_dot(key, part, rows * kRowBytes / 8, product);
+    sum ^= reduce(product);
+  }
+  return sum;
+}
+
+Tensor digest(const Tensor& words, const Tensor& round_keys, int64_t nonce) {
+  const Stream stream = read_stream(round_keys, nonce);
+  const int64_t word_bytes = check_ring(words, "words");
+  STD_TORCH_CHECK(words.dim() == 2, "words must be a matrix");
+  const int64_t samples = words.size(0), bytes = words.size(1) * word_bytes;
+  Tensor output = allocate({samples}, ScalarType::Long);
+  const auto* in = static_cast<const uint8_t*>(words.data_ptr());
+  auto* out = static_cast<uint64_t*>(output.data_ptr());
+  const CryptoKernels& crypto = instruction_set().crypto;
+  in_parallel(samples, bytes / 2, [&](Span part) {
+    for (int64_t s = part.begin; s < part.end; ++s)
+      out[s] = inner_product(crypto, stream, in + s * bytes, bytes);
+  });
+  return output;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {
+  m.impl("expand_key", TORCH_BOX(&expand_key));
+  m.impl("keystream", TORCH_BOX(&keystream));
+  m.impl("digest", TORCH_BOX(&digest));
+}
+
+}  // namespace secinfer

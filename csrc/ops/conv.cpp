@@ -1,0 +1,121 @@
+// Checks a convolution, cuts its output into tiles, and shares them among the threads.
+#include <optional>
+
+#include "ops/tensors.h"
+
+namespace secinfer {
+namespace {
+
+// Output positions along one axis whose taps inside the input are the same.
+struct Band {
+  Span positions, taps;
+};
+
+std::vector<Band> bands(int64_t size, int64_t out_size, int64_t kernel, int64_t stride, int64_t padding,
+                        int64_t dilation) {
+  std::vector<Band> result;
+  for (int64_t position = 0; position < out_size; ++position) {
+    const int64_t start = position * stride - padding;
+    const Span taps{divide_up(std::max<int64_t>(-start, 0), dilation),
+                    std::min(kernel, divide_up(std::max<int64_t>(size - start, 0), dilation))};
+    if (result.empty() || result.back().taps.begin != taps.begin || result.back().taps.end != taps.end) {
+      result.push_back({{position, position}, taps});
+    }
+    ++result.back().positions.end;
+  }
+  return result;
+}
+
+// No tile ever multiplies padding, which is more than half the taps on the smallest images.
+std::vector<PixelTile> cut_tiles(const Geometry& g, int64_t samples, int64_t pixels) {
+  const auto down =
+      bands(g.height, g.out_height, g.kernel_height, g.stride_down, g.padding_above, g.dilation_down);
+  const auto across =
+      bands(g.width, g.out_width, g.kernel_width, g.stride_across, g.padding_left, g.dilation_across);
+  std::vector<PixelTile> tiles;
+  tiles.reserve(samples * g.out_height * g.out_width / pixels + down.size() * across.size());
+  for (const Band& rows : down) {
+    for (const Band& columns : across) {
+      PixelTile* tile = nullptr;
+      for (int64_t sample = 0; sample < samples; ++sample) {
+        for (int64_t y = rows.positions.begin; y < rows.positions.end; ++y) {
+          const int64_t in_row = (sample * g.height + y * g.stride_down - g.padding_above) * g.width;
+          const int64_t out_row = (sample * g.out_height + y) * g.out_width;
+          for (int64_t x = columns.positions.begin; x < columns.positions.end; ++x) {
+            if (!tile || tile->count == pixels) {
+              tile = &tiles.emplace_back(PixelTile{rows.taps, columns.taps, 0, {}, {}});
+            }
+            tile->in[tile->count] = (in_row + x * g.stride_across - g.padding_left) * g.channels;
+            tile->out[tile->count++] = (out_row + x) * g.out_channels;
+          }
+        }
+      }
+    }
+  }
+  return tiles;
+}
+
+Geometry read_geometry(const std::vector<int64_t>& fields) {
+  Geometry g{};
+  STD_TORCH_CHECK(fields.size() * sizeof(int64_t) == sizeof g, "a geometry has 15 fields");
+  std::memcpy(&g, fields.data(), sizeof g);
+  Geometry positive = g;
+  positive.padding_above = positive.padding_left = 1;
+  int64_t sizes[15];
+  std::memcpy(sizes, &positive, sizeof g);
+  STD_TORCH_CHECK(*std::min_element(sizes, sizes + 15) > 0, "a geometry's sizes and steps must be positive");
+  STD_TORCH_CHECK(g.channels % g.groups == 0 && g.out_channels % g.groups == 0,
+                  "groups must divide channels");
+  return g;
+}
+
+Tensor conv(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias,
+            const std::vector<int64_t>& geometry) {
+  const Geometry g = read_geometry(geometry);
+  const int64_t word_bytes = check_ring(input, "input");
+  const int64_t groups = g.depthwise() ? 1 : g.groups;
+  const int64_t panel_words = kPanelBytes / word_bytes;
+  const int64_t panels = divide_up(g.out_channels / groups, panel_words);
+  const int64_t depth = g.kernel_height * g.kernel_width * (g.channels / g.groups);
+  STD_TORCH_CHECK(input.dim() == 2 && input.size(1) == g.height * g.width * g.channels,
+                  "input does not match the geometry");
+  check_dense(weights, input.scalar_type(), "weights");
+  STD_TORCH_CHECK(weights.numel() == groups * panels * depth * panel_words,
+                  "weights do not match the geometry");
+  if (bias) {
+    check_dense(*bias, input.scalar_type(), "bias");
+    STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
+  }
+
+  const int64_t samples = input.size(0);
+  Tensor output = allocate({samples, g.out_height * g.out_width * g.out_channels}, input.scalar_type());
+  const ConvJob job{
+      g, input.data_ptr(), weights.data_ptr(), bias ? bias->data_ptr() : nullptr, output.data_ptr(), panels};
+  const RingKernels& kernels = instruction_set().ring(word_bytes);
+  const std::vector<PixelTile> tiles = cut_tiles(g, samples, kernels.pixels);
+
+  // A block of pixels stays in cache while every panel of weights passes over it.
+  constexpr int64_t kBlockPixels = 144;
+  const auto count = static_cast<int64_t>(tiles.size());
+  const int64_t blocks = divide_up(count, kBlockPixels / kernels.pixels);
+  const int64_t block_tiles = divide_up(count, std::max<int64_t>(blocks, 1));
+  const int64_t strips = divide_up(panels, kernels.panels);
+  in_parallel(blocks * groups * strips, block_tiles * kernels.pixels * depth * kernels.panels,
+              [&](Span items) {
+                for (int64_t item = items.begin; item < items.end; ++item) {
+                  const int64_t panel = item % strips * kernels.panels;
+                  const int64_t first = item / strips / groups * block_tiles;
+                  kernels.convolve(job, tiles.data() + first, std::min(block_tiles, count - first),
+                                   item / strips % groups, {panel, std::min(panels, panel + kernels.panels)});
+                }
+              });
+  return output;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {
+  m.impl("conv", TORCH_BOX(&conv));
+}
+
+}  // namespace secinfer

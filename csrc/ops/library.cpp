@@ -1,0 +1,42 @@
+// The schemas of torch.ops.secinfer. Their wrappers in secinfer/ops say what each does.
+#include <Python.h>
+
+#include "ops/tensors.h"
+
+namespace secinfer {
+namespace {
+
+std::string instruction_set_names() {
+  std::string names;
+  for (const InstructionSet& set : instruction_sets()) names += set.name + " ";
+  return names;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY(secinfer, m) {
+  m.def("conv(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
+  m.def("gather(Tensor input, Tensor index) -> Tensor");
+  m.def("expand_key(Tensor key) -> Tensor");
+  m.def("keystream(Tensor round_keys, int nonce, int size) -> Tensor");
+  m.def("digest(Tensor words, Tensor round_keys, int nonce) -> Tensor");
+  m.def(
+      "stage(Tensor program, Tensor[] inputs, Tensor round_keys, int nonce, int elements, int word_bits, "
+      "int[] outputs) -> Tensor[]");
+  m.def("instruction_sets() -> str");
+  m.def("use_instruction_set(int position) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(secinfer, CompositeExplicitAutograd, m) {
+  m.impl("instruction_sets", TORCH_BOX(&instruction_set_names));
+  m.impl("use_instruction_set", TORCH_BOX(&use_instruction_set));
+}
+
+}  // namespace secinfer
+
+// Importing this empty module registers the ops. Python chooses the function's name.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" __attribute__((visibility("default"))) PyObject* PyInit__kernels() {
+  static PyModuleDef module{PyModuleDef_HEAD_INIT, "_kernels"};
+  return PyModule_Create(&module);
+}

@@ -1,0 +1,1 @@
+"""The generator, and the parameters that security rests on."""

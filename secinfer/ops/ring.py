@@ -1,0 +1,67 @@
+"""Linear maps over a ring, on [samples, size] tensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from secinfer.ops.geometry import Geometry
+from secinfer.ops.library import kernels
+
+PANEL_BYTES = 64
+
+
+def ring_for(bits: int) -> torch.dtype:
+    """The smallest ring that holds that many bits."""
+    return torch.int32 if bits <= 32 else torch.int64
+
+
+class Convolution:
+    """A convolution or dense layer whose weights are laid out for the kernel. Its ring is theirs."""
+
+    def __init__(self, geometry: Geometry, weight: Tensor, bias: Tensor | None) -> None:
+        g = geometry
+        self.ring = weight.dtype
+        self.bias = bias
+        self.fields = [g.height, g.width, g.channels, g.out_height, g.out_width, g.out_channels]
+        self.fields += [*g.kernel, *g.stride, *g.padding, *g.dilation, g.groups]
+        groups = 1 if g.groups == g.channels == g.out_channels else g.groups
+        panel = PANEL_BYTES // weight.element_size()
+        rows = weight.reshape(groups, g.out_channels // groups, -1)
+        if missing := -rows.shape[1] % panel:
+            rows = F.pad(rows, (0, 0, 0, missing))
+        self.panels = rows.unflatten(1, (-1, panel)).transpose(2, 3).contiguous()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y: Tensor = kernels.conv.default(x.to(self.ring), self.panels, self.bias, self.fields)
+        return y
+
+
+def gather(sources: Sequence[Tensor], index: Tensor) -> Tensor:
+    """out[:, i] = sum over t of joined[:, index[t, i]]. An index of -1 reads zero."""
+    joined = sources[0] if len(sources) == 1 else torch.cat(list(sources), dim=1)
+    moved: Tensor = kernels.gather.default(joined, index)
+    return moved
+
+
+def combine(sources: Sequence[Tensor], coefficients: Sequence[int], bias: Tensor | None) -> Tensor:
+    """The sum of the sources times the coefficients, plus a bias that repeats along each sample."""
+    half = 1 << 8 * sources[0].element_size() - 1
+    terms = [((c + half) % (2 * half) - half, x) for c, x in zip(coefficients, sources, strict=True)]
+    (coefficient, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    if coefficient != 1:
+        total = total * coefficient
+    for coefficient, source in rest:
+        total = torch.add(total, source, alpha=coefficient)
+    return total if bias is None else (total.unflatten(1, (-1, len(bias))) + bias).flatten(1)
+
+
+@torch.library.register_fake("secinfer::conv")
+def _conv(input: Tensor, weights: Tensor, bias: Tensor | None, geometry: list[int]) -> Tensor:
+    return input.new_empty(input.shape[0], geometry[3] * geometry[4] * geometry[5])
+
+
+@torch.library.register_fake("secinfer::gather")
+def _gather(input: Tensor, index: Tensor) -> Tensor:
+    return input.new_empty(input.shape[0], index.shape[1])
