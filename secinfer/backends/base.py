@@ -39,6 +39,7 @@ class Backend(ABC):
     name: ClassVar[str]
     servers: ClassVar[tuple[str, ...]]
     widest: ClassVar[int]  # the most bits that a plan's value may have
+    cheap_bits: ClassVar[int] = 32  # the most that still run in a 32-bit ring
 
     @abstractmethod
     def client(self, plan: Plan, weights: Weights, links: Links) -> Client: ...

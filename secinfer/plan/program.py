@@ -30,6 +30,9 @@ class Step:
     def low(self) -> int:
         return -(1 << self.bits - 1) if self.signed else 0
 
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {}
+
 
 @dataclass(frozen=True, eq=False)
 class Input(Step):
@@ -44,6 +47,10 @@ class Linear(Step):
     weight: str  # geometry.weight_shape
     bias: str | None  # [out_channels]
 
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        bias = {self.bias: (self.geometry.out_channels,)} if self.bias else {}
+        return {self.weight: self.geometry.weight_shape, **bias}
+
 
 @dataclass(frozen=True, eq=False)
 class Add(Step):
@@ -52,6 +59,9 @@ class Add(Step):
     coefficients: tuple[int, ...]
     bias: str | None
     bias_size: int
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {self.bias: (self.bias_size,)} if self.bias else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,16 +124,15 @@ class Plan:
     def inputs(self) -> tuple[Input, ...]:
         return tuple(step for step in self.steps if isinstance(step, Input))
 
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes: dict[str, tuple[int, ...]] = {}
-        for step in self.steps:
-            if isinstance(step, Linear):
-                shapes[step.weight] = step.geometry.weight_shape
-                if step.bias:
-                    shapes[step.bias] = (step.geometry.out_channels,)
-            elif isinstance(step, Add) and step.bias:
-                shapes[step.bias] = (step.bias_size,)
-        return shapes
+    @property
+    def checked(self) -> bool:
+        """Whether any sample's range bit can be set."""
+        return any(isinstance(step, Rescale) and step.checked for step in self.steps)
+
+    def peak_size(self) -> int:
+        """The most elements that one step reads or writes for one sample."""
+        reads = (step.index.numel() for step in self.steps if isinstance(step, Max | Argmax))
+        return max([*reads, *(step.size for step in self.steps)])
 
     def last_uses(self) -> list[list[int]]:
         """For each step, the values that nothing needs once it has run."""

@@ -1,0 +1,155 @@
+"""Turns what one party does in one round into a program for the stage kernel."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from secinfer.backends.mpc.script.timetable import Place, Route, Timetable, as_held, is_computed
+from secinfer.backends.mpc.script.values import Bit, Script, Value
+from secinfer.ops.stage import INSTRUCTION_FIELDS, Opcode
+
+_WRITES_BUFFER = (Opcode.STORE, Opcode.WRITE)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Buffers are named by a `Route`, ("argument", slot) or ("result", slot)."""
+
+    code: Tensor
+    inputs: list[Hashable]
+    outputs: list[Hashable]
+    output_kinds: list[int]
+
+
+class Assembler:
+    """`seeds` lists the groups whose seeds the party holds, in the order of its round keys."""
+
+    def __init__(
+        self, script: Script, timetable: Timetable, party: int, now: int, seeds: Sequence[tuple[int, ...]]
+    ) -> None:
+        self._word_bits = script.word_bits
+        self._layouts = timetable.layouts
+        self._uses = timetable.uses[party]
+        self._party, self._now, self._seeds = party, now, seeds
+        self._code: list[list[int]] = []
+        self._inputs: list[Hashable] = []
+        self._outputs: dict[Hashable, int] = {}
+        self._registers: dict[Value, int] = {}
+        self._free: dict[int, list[int]] = defaultdict(list)
+        self._rows_used = 0
+
+        # Where each value goes besides a register: to a place in a buffer of rows, or to a result.
+        self._exits: dict[Value, list[tuple[int, Place | None]]] = defaultdict(list)
+        for route, layout in self._layouts.items():
+            if (route.round, route.sender) == (now, party):
+                for value, place in layout.places.items():
+                    self._exits[as_held(value, party)].append((len(self._outputs), place))
+                self._outputs[route] = layout.rows
+        for slot, (words, ring_bits) in enumerate(script.results):
+            if party in words and words[party].ready[party] == now:
+                self._exits[as_held(words[party], party)].append((len(self._outputs), None))
+                self._outputs["result", slot] = -ring_bits
+
+    def assemble(self) -> Stage | None:
+        if not self._outputs:
+            return None
+        due = {
+            value for value, rounds in self._uses.items() if is_computed(value) and min(rounds) == self._now
+        }
+        order = sorted(due | self._exits.keys(), key=lambda value: value.position)
+        operands = {v: [as_held(x, self._party) for x in v.operands] if v in due else [] for v in order}
+        last_use = {operand: value for value in order for operand in (value, *operands[value])}
+        for value in order:
+            if value in due:
+                self._compute(value, operands[value], last_use)
+            for buffer, place in self._exits.get(value, ()):
+                self._write(value, buffer, place)
+            if last_use[value] is value:
+                self._release(value)
+        code = np.zeros((len(self._code), INSTRUCTION_FIELDS), dtype=np.uint32)
+        for row, fields in zip(code, self._code, strict=True):
+            if fields[0] in _WRITES_BUFFER:
+                fields[2] += len(self._inputs)
+            row[: len(fields)] = fields
+        program = torch.from_numpy(code.view(np.int32))
+        return Stage(program, self._inputs, list(self._outputs), list(self._outputs.values()))
+
+    def _compute(self, value: Value, operands: list[Value], last_use: Mapping[Value, Value]) -> None:
+        sources = [self._fetch(operand) for operand in operands]
+        # A result may overwrite an operand of its own kind, which keeps the registers in cache.
+        for operand in dict.fromkeys(operands):
+            if last_use[operand] is value:
+                self._release(operand)
+        target = self._registers[value] = self._allocate(self._rows(value))
+        match value.opcode:
+            case Opcode.COPY:
+                self._emit(Opcode.COPY, target, sources[0] + value.constants[0])
+            case Opcode.CLEAR:
+                self._emit(Opcode.CLEAR, target, 0, self._word_bits)
+                for row, source in enumerate(sources):
+                    self._emit(Opcode.COPY, target + row, source)
+            case Opcode.AFFINE:
+                halves = [constant >> shift & 0xFFFFFFFF for constant in value.constants for shift in (0, 32)]
+                self._emit(Opcode.AFFINE, target, sources[0], 0, *halves)
+            case _:
+                self._emit(value.opcode, target, *sources, *value.constants)
+
+    def _fetch(self, value: Value) -> int:
+        if value in self._registers:
+            return self._registers[value]
+        rows = self._rows(value)
+        target = self._registers[value] = self._allocate(rows)
+        if value.opcode is Opcode.LOAD:
+            self._emit(Opcode.LOAD, target, self._input(("argument", *value.constants)))
+        elif value.opcode is Opcode.RANDOM:
+            self._emit(Opcode.RANDOM, target, self._seeds.index(value.constants), rows, value.position)
+        else:
+            sender = value.message.sender if value.message else self._party
+            made = value.ready[sender] if value.message else min(self._uses[value])
+            route = Route(made, sender, self._party)
+            place = self._layouts[route].places[value]
+            packed = target if place.rows == rows else self._scratch()
+            self._emit(Opcode.READ, packed, self._input(route), *place)
+            if packed != target:
+                self._emit(Opcode.UNPACK, target, packed, place.rows)
+        return target
+
+    def _write(self, value: Value, buffer: int, place: Place | None) -> None:
+        source = self._fetch(value)
+        if place is None:
+            self._emit(Opcode.STORE, source, buffer)
+            return
+        packed = source if place.rows == self._rows(value) else self._scratch()
+        if packed != source:
+            self._emit(Opcode.PACK, packed, source, place.rows)
+        self._emit(Opcode.WRITE, packed, buffer, *place)
+
+    def _emit(self, opcode: Opcode, *fields: int) -> None:
+        self._code.append([opcode, *fields])
+
+    def _input(self, name: Hashable) -> int:
+        if name not in self._inputs:
+            self._inputs.append(name)
+        return self._inputs.index(name)
+
+    def _rows(self, value: Value) -> int:
+        return 1 if isinstance(value, Bit) else self._word_bits
+
+    def _allocate(self, rows: int) -> int:
+        if self._free[rows]:
+            return self._free[rows].pop()
+        self._rows_used += rows
+        return self._rows_used - rows
+
+    def _release(self, value: Value) -> None:
+        self._free[self._rows(value)].append(self._registers.pop(value))
+
+    def _scratch(self) -> int:
+        """A word register that is good until the next allocation."""
+        register = self._allocate(self._word_bits)
+        self._free[self._word_bits].append(register)
+        return register

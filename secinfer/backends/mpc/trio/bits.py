@@ -1,0 +1,122 @@
+"""Trio's Boolean shares, as wires for `secinfer.circuits`.
+
+A shared bit is X ^ l, where P1 and P2 know X and the dealer P0 knows l. Any function of such bits is a
+polynomial in the dealer's bits, whose coefficients P1 and P2 can compute. Once the dealer has shared each
+monomial, they hold XOR shares of the result, and one swap masks it afresh. For one AND that is Trio's
+gate: a bit from the dealer, and a bit each way. Keeping the polynomial a little longer evaluates several
+gates in one round, as the multi-input gates of ABY2.0 do.
+"""
+
+from dataclasses import dataclass
+
+from secinfer.backends.mpc.script.values import Bit, BitLike, Script
+
+P0, P1, P2 = 0, 1, 2
+
+
+class Bits:
+    """The shared bits of one script. A product may depend on `fan_in` of the dealer's bits."""
+
+    def __init__(self, script: Script, fan_in: int) -> None:
+        self.script = script
+        self.fan_in = fan_in
+        # A monomial is a set of the dealer's bits, written as a bit mask.
+        self._variables: dict[Bit, int] = {}
+        self._products: dict[int, BitLike] = {0: 1}
+        self._dealt: dict[int, tuple[Bit, Bit]] = {}
+
+    def wire(self, known: BitLike, mask: BitLike) -> "SharedBit":
+        """known ^ mask, where P1 and P2 hold the one and P0 the other."""
+        if isinstance(mask, int):
+            return SharedBit(self, {0: known ^ mask})
+        monomial = self._variables.setdefault(mask, 1 << len(self._variables))
+        self._products[monomial] = mask
+        return SharedBit(self, {0: known, monomial: 1})
+
+    def swap(self, first: BitLike, second: BitLike) -> tuple[BitLike, BitLike]:
+        """From P1's and P2's XOR shares to the masked bit and its mask."""
+        script = self.script
+        pad1, pad2 = script.random(Bit, (P0, P1)), script.random(Bit, (P0, P2))
+        masked = script.send(secret(pad1 ^ first), P1, P2) ^ script.send(secret(pad2 ^ second), P2, P1)
+        return masked, pad1 ^ pad2
+
+    def product(self, monomial: int) -> BitLike:
+        if monomial not in self._products:
+            lowest = monomial & -monomial
+            self._products[monomial] = self.product(lowest) & self.product(monomial ^ lowest)
+        return self._products[monomial]
+
+    def share(self, terms: dict[int, BitLike]) -> tuple[BitLike, BitLike]:
+        """P1's and P2's XOR shares of a polynomial."""
+        first: BitLike = terms.get(0, 0)
+        second: BitLike = 0
+        for monomial, coefficient in terms.items():
+            if monomial:
+                share1, share2 = self._deal(monomial)
+                first ^= coefficient & share1
+                second ^= coefficient & share2
+        return first, second
+
+    def _deal(self, monomial: int) -> tuple[Bit, Bit]:
+        if monomial not in self._dealt:
+            share1 = self.script.random(Bit, (P0, P1))
+            self._dealt[monomial] = share1, self.script.send(secret(share1 ^ self.product(monomial)), P0, P2)
+        return self._dealt[monomial]
+
+
+@dataclass(eq=False)
+class SharedBit:
+    bits: Bits
+    terms: dict[int, BitLike]  # each monomial's coefficient
+
+    def __xor__(self, other: "SharedBit") -> "SharedBit":
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms.items():
+            _add_term(terms, monomial, coefficient)
+        return SharedBit(self.bits, terms)
+
+    def __invert__(self) -> "SharedBit":
+        return self ^ SharedBit(self.bits, {0: 1})
+
+    def __and__(self, other: "SharedBit") -> "SharedBit":
+        for operand in sorted((self, other), key=lambda wire: -wire._variables().bit_count()):
+            if (self._variables() | other._variables()).bit_count() > self.bits.fan_in:
+                operand.open()
+        terms: dict[int, BitLike] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                _add_term(terms, left | right, a & b)
+        return SharedBit(self.bits, terms)
+
+    def open(self) -> tuple[BitLike, BitLike]:
+        """Become X ^ l again, and return the two."""
+        known: BitLike = self.terms.get(0, 0)
+        mask: BitLike = 0
+        mixed: dict[int, BitLike] = {}
+        for monomial, coefficient in self.terms.items():
+            if monomial and isinstance(coefficient, Bit):
+                mixed[monomial] = coefficient
+            elif monomial:
+                mask ^= self.bits.product(monomial)  # the dealer knows this term, so nobody sends it
+        if mixed:
+            known, pad = self.bits.swap(*self.bits.share({0: known, **mixed}))
+            mask ^= pad
+        self.terms = self.bits.wire(known, mask).terms
+        return known, mask
+
+    def _variables(self) -> int:
+        variables = 0
+        for monomial in self.terms:
+            variables |= monomial
+        return variables
+
+
+def _add_term(terms: dict[int, BitLike], monomial: int, coefficient: BitLike) -> None:
+    terms[monomial] = terms.get(monomial, 0) ^ coefficient
+    if terms[monomial] == 0:
+        del terms[monomial]
+
+
+def secret(bit: BitLike) -> Bit:
+    assert isinstance(bit, Bit), "a value that depends on a share is never a constant"
+    return bit

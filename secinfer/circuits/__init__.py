@@ -1,0 +1,1 @@
+"""Boolean circuits, written once for any wire that has `^`, `&` and `~`: shares, labels or plain bits."""

@@ -1,0 +1,1 @@
+"""The integer program, its simulator and its saved form."""

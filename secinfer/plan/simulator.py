@@ -1,0 +1,79 @@
+"""Runs a plan in the clear. Every exact backend gives the same bits."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from secinfer.ops.ring import Convolution, combine, gather, ring_for
+from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Result, Step, Weights
+
+_PIECE_ELEMENTS = 1 << 20  # small enough for a layer to stay in cache
+
+
+class Simulator:
+    def __init__(self, plan: Plan, weights: Weights) -> None:
+        self._plan, self._weights = plan, weights
+        self._last_uses = plan.last_uses()
+        self._convolutions: dict[Step, Convolution] = {
+            step: Convolution(step.geometry, weights[step.weight].to(_ring(step)), self._bias(step))
+            for step in plan.steps
+            if isinstance(step, Linear)
+        }
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Result:
+        piece = max(1, _PIECE_ELEMENTS // self._plan.peak_size())
+        results = [self._run(parts) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
+        outputs = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
+        return Result(outputs, torch.cat([result.out_of_range for result in results]))
+
+    def _run(self, inputs: Sequence[Tensor]) -> Result:
+        steps = self._plan.steps
+        values = {at: x.to(_ring(steps[at])).contiguous() for at, x in enumerate(inputs)}
+        out_of_range = torch.zeros(len(inputs[0]), dtype=torch.bool)
+        for at in range(len(inputs), len(steps)):
+            values[at] = self._evaluate(steps[at], [values[s] for s in steps[at].sources], out_of_range)
+            for finished in self._last_uses[at]:
+                del values[finished]
+        outputs = [values[at].long().masked_fill(out_of_range[:, None], 0) for at in self._plan.outputs]
+        return Result(outputs, out_of_range)
+
+    def _evaluate(self, step: Step, sources: list[Tensor], out_of_range: Tensor) -> Tensor:
+        # The result is proven to fit its ring, so wrapping on the way to it changes nothing.
+        ring = _ring(step)
+        match step:
+            case Linear():
+                return self._convolutions[step](sources[0])
+            case Add():
+                return combine([x.to(ring) for x in sources], step.coefficients, self._bias(step))
+            case Gather():
+                return gather([x.to(ring) for x in sources], step.index)
+            case Rescale():
+                return _rescale(step, sources[0], out_of_range).to(ring)
+            case Max():
+                return _candidates(step, sources).amax(1).to(ring)
+            case Argmax():
+                candidates = _candidates(step, sources)
+                winners = candidates == candidates.amax(1, keepdim=True)
+                return torch.where(winners, step.labels, torch.iinfo(torch.int32).max).amin(1).to(ring)
+        raise TypeError(f"{type(step).__name__} is not an operation on integers.")
+
+    def _bias(self, step: Linear | Add) -> Tensor | None:
+        return self._weights[step.bias].to(_ring(step)) if step.bias else None
+
+
+def _ring(step: Step) -> torch.dtype:
+    return ring_for(step.bits + (not step.signed))
+
+
+def _candidates(step: Max | Argmax, sources: list[Tensor]) -> Tensor:
+    return gather(sources, step.index.view(1, -1)).unflatten(1, step.index.shape)
+
+
+def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor) -> Tensor:
+    y = x.to(ring_for(step.width)) + step.half
+    y >>= step.shift
+    if step.checked:
+        limit = 1 << step.kept - 1
+        out_of_range |= (y.amin(1) < -limit) | (y.amax(1) >= limit)
+    return y.clamp_min_(0) if step.rectify else y
