@@ -1,0 +1,35 @@
+"""Private inference for unmodified PyTorch models."""
+
+from secinfer.backends.mpc.trio.backend import Trio
+from secinfer.compiler import compile
+from secinfer.errors import (
+    FormatError,
+    LinkError,
+    PrecisionError,
+    ProtocolAbort,
+    RangeError,
+    ResourceError,
+    SecinferError,
+    UnsupportedModelError,
+)
+from secinfer.module import SecureModule
+from secinfer.quant.schemes import ScaleQuant, SimpleQuant
+from secinfer.runtime import Cost, Run
+
+__all__ = [
+    "Cost",
+    "FormatError",
+    "LinkError",
+    "PrecisionError",
+    "ProtocolAbort",
+    "RangeError",
+    "ResourceError",
+    "Run",
+    "ScaleQuant",
+    "SecinferError",
+    "SecureModule",
+    "SimpleQuant",
+    "Trio",
+    "UnsupportedModelError",
+    "compile",
+]

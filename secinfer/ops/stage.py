@@ -56,7 +56,9 @@ def run_stage(
     outputs: list[int],
 ) -> list[Tensor]:
     """Buffers are numbered inputs first. An output is a count of rows, or -32 or -64 for words."""
-    made: list[Tensor] = kernels.stage.default(program, inputs, round_keys, nonce, elements, word_bits, outputs)
+    made: list[Tensor] = kernels.stage.default(
+        program, inputs, round_keys, nonce, elements, word_bits, outputs
+    )
     return made
 
 

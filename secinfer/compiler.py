@@ -1,0 +1,101 @@
+"""`secinfer.compile`: checks its arguments, and puts the layers together."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from secinfer.backends import BACKENDS
+from secinfer.backends.base import Backend
+from secinfer.batches import read_batches
+from secinfer.module import SecureModule
+from secinfer.quant.lower import Target
+from secinfer.quant.scales import Ranges
+from secinfer.quant.schemes import Quantization, ScaleQuant
+from secinfer.runtime import Session
+from secinfer.specializer import Specializer
+
+Range: TypeAlias = tuple[float, float]
+
+_MOST_HEADROOM = 32
+
+
+def compile(
+    model: nn.Module | ExportedProgram,
+    calibration: Any = None,
+    *,
+    backend: str | Backend = "trio",
+    quant: Quantization | None = None,
+    tolerance: float = 0.02,
+    input_range: Range | Sequence[Range] | None = None,
+    headroom: int = 2,
+    output: Literal["values", "argmax"] = "values",
+    launch: Literal["threads", "processes"] = "threads",
+) -> SecureModule:
+    """Return a module that runs `model` under secure computation, with every party on this machine.
+
+    Args:
+        model: A module in eval mode, or an exported program. It is copied, and left unchanged.
+        calibration: Typical inputs: a tensor, a tuple or dict of tensors, or an iterable of such batches.
+            Without it, calls calibrate on their own inputs, which is only for trying things out.
+        backend: A protocol's name, or an object such as `Trio(...)` that sets its options.
+        quant: `ScaleQuant()`, which is the default, or `SimpleQuant()`.
+        tolerance: The L2 error allowed on the calibration data, relative to the outputs' spread.
+        input_range: The (low, high) of all inputs, or a list with one for each, if known.
+        headroom: Spare bits above each calibrated range.
+        output: "argmax" reveals only the position of the largest value along each output's last axis.
+        launch: "processes" gives each party a process of its own, linked by TLS on loopback.
+    """
+    if not isinstance(model, nn.Module | ExportedProgram):
+        raise TypeError(f"model must be an nn.Module or an ExportedProgram, not {type(model).__name__}.")
+    if not isinstance(backend, Backend):
+        backend = BACKENDS[_one_of("backend", backend, list(BACKENDS))]()
+    quant = ScaleQuant() if quant is None else quant
+    if not isinstance(quant, Quantization):
+        raise TypeError(f"quant must be ScaleQuant(...) or SimpleQuant(...), not {quant!r}.")
+    if not 0 < tolerance < math.inf:
+        raise ValueError(f"tolerance must be a positive number, not {tolerance!r}.")
+    if not (isinstance(headroom, int) and 0 <= headroom <= _MOST_HEADROOM):
+        raise ValueError(f"headroom must be a whole number from 0 to {_MOST_HEADROOM}, not {headroom!r}.")
+    _one_of("output", output, ["values", "argmax"])
+    _one_of("launch", launch, ["threads", "processes"])
+
+    session = Session(backend, launch)
+    specializer = Specializer(
+        _snapshot(model),
+        argmax=output == "argmax",
+        quant=quant,
+        ranges=Ranges({}, headroom, None if input_range is None else _read_ranges(input_range)),
+        target=Target(tolerance, backend.cheap_bits, backend.widest),
+        discard=session.drop,
+    )
+    if calibration is not None:
+        specializer.calibrate(read_batches(calibration, model))
+    return SecureModule(
+        specializer, session, f"{type(model).__name__}, {backend}, {quant}, launch={launch!r}"
+    )
+
+
+def _one_of(name: str, value: str, choices: list[str]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def _read_ranges(given: Range | Sequence[Range]) -> tuple[Range, ...]:
+    ends = torch.atleast_2d(torch.as_tensor(given, dtype=torch.float64))
+    if ends.shape[1:] != (2,) or not ends.isfinite().all() or (ends[:, 0] >= ends[:, 1]).any():
+        raise ValueError(
+            f"input_range must be (low, high) with low below high, or a list of those, not {given!r}."
+        )
+    return tuple((low, high) for low, high in ends.tolist())
+
+
+@torch.inference_mode(False)
+def _snapshot(model: nn.Module | ExportedProgram) -> nn.Module | ExportedProgram:
+    duplicate = copy.deepcopy(model)
+    return duplicate.cpu() if isinstance(duplicate, nn.Module) else duplicate

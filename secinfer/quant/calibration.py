@@ -1,0 +1,82 @@
+"""Runs the float graph on sample data, to learn its ranges and what its outputs should be."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from secinfer.errors import RangeError
+from secinfer.frontend.evaluate import evaluate
+from secinfer.frontend.graph import Argmax, Graph, Input
+
+_PIECE_ELEMENTS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The float graph on some inputs. `magnitudes` holds each node's largest, by its origin's key."""
+
+    graph: Graph
+    inputs: Sequence[Tensor]
+    magnitudes: dict[str, float]
+    expected: list[Tensor]  # the value of each of `judged(graph)`
+
+    def error(self, outputs: Sequence[Tensor]) -> float:
+        """The worst output's L2 error, relative to its spread."""
+        pairs = zip(outputs, self.expected, strict=True)
+        return max((float((y - expected).norm()) / spread(expected) for y, expected in pairs), default=0.0)
+
+
+def spread(expected: Tensor) -> float:
+    """The L2 norm about the mean, so that a large offset hides nothing. A constant has only its size."""
+    values = expected.double()
+    about_mean, size = float((values - values.mean()).norm()), float(values.norm())
+    return about_mean if about_mean > 8 * torch.finfo(expected.dtype).eps * size else size or 1.0
+
+
+def judged(graph: Graph) -> list[int]:
+    """The nodes whose error counts: the outputs, with the scores behind an argmax standing in for it."""
+    scores: dict[int, list[int]] = {}
+    for at, node in enumerate(graph.nodes):
+        if isinstance(node, Argmax):
+            scores[at] = list(node.sources)
+        elif behind := [score for source in node.sources for score in scores.get(source, ())]:
+            scores[at] = behind
+    return list(dict.fromkeys(node for output in graph.outputs for node in scores.get(output, [output])))
+
+
+def piece_size(graph: Graph) -> int:
+    return max(1, _PIECE_ELEMENTS // max(node.size for node in graph.nodes))
+
+
+def run_graph(graph: Graph, inputs: Sequence[Tensor]) -> Iterator[Tensor]:
+    """Each node's value in turn. Values are let go once nothing needs them."""
+    dtype = torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
+    last_use = {source: at for at, node in enumerate(graph.nodes) for source in node.sources}
+    values: dict[int, Tensor] = {}
+    for at, node in enumerate(graph.nodes):
+        value = inputs[at] if isinstance(node, Input) else evaluate(node, [values[s] for s in node.sources])
+        values[at] = value.to(dtype)
+        yield values[at]
+        for source in {source for source in node.sources if last_use[source] == at}:
+            del values[source]
+
+
+@torch.no_grad()
+def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
+    magnitudes = dict.fromkeys((node.origin.key for node in graph.nodes), 0.0)
+    expected: dict[int, list[Tensor]] = {at: [] for at in judged(graph)}
+    for piece in zip(*(x.split(piece_size(graph)) for x in inputs), strict=True):
+        for at, value in enumerate(run_graph(graph, piece)):
+            origin = graph.nodes[at].origin
+            low, high = map(float, value.aminmax())
+            if not math.isfinite(high - low):
+                raise RangeError(
+                    f"The float model gives NaN or infinity at {origin.where}. Check its weights and its input."
+                )
+            magnitudes[origin.key] = max(magnitudes[origin.key], -low, high)
+            if at in expected:
+                expected[at].append(value)
+    return Observation(graph, inputs, magnitudes, [torch.cat(parts) for parts in expected.values()])

@@ -1,0 +1,136 @@
+"""Keeps a plan for each shape that a model is called with, all under one calibration."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from secinfer.batches import Call
+from secinfer.errors import RangeError
+from secinfer.frontend import Traced, trace
+from secinfer.plan.program import Plan
+from secinfer.quant.calibration import Observation, observe
+from secinfer.quant.lower import Target
+from secinfer.quant.quantized import Quantized, check_input
+from secinfer.quant.scales import Ranges, Scales
+from secinfer.quant.schemes import Quantization
+
+_MOST_SHAPES = 8
+
+
+@dataclass(eq=False)
+class Specialization:
+    traced: Traced
+    quantized: Quantized | None = None
+
+
+class Specializer:
+    """`discard` hears of each plan that will not be used again."""
+
+    def __init__(
+        self,
+        model: nn.Module | ExportedProgram,
+        *,
+        argmax: bool,
+        quant: Quantization,
+        ranges: Ranges,
+        target: Target,
+        discard: Callable[[Plan], None],
+    ) -> None:
+        self._model, self._argmax, self._quant = model, argmax, quant
+        self._ranges, self._target, self._discard = ranges, target, discard
+        self._scales: Scales | None = quant.fixed
+        self._deferred = True
+        self._shapes: list[Specialization] = []  # the most recently used comes first
+
+    def calibrate(self, batches: Iterable[Call]) -> None:
+        """Settle the ranges and the scales for good."""
+        groups: dict[Specialization, list[list[Tensor]]] = {}
+        for call in batches:
+            shape = self.find(call)
+            inputs = shape.traced.signature.flatten(*call)
+            if len(inputs[0]):
+                groups.setdefault(shape, []).append(inputs)
+        if not groups:
+            raise ValueError("calibration holds no sample.")
+        joined = {shape: list(map(torch.cat, zip(*parts, strict=True))) for shape, parts in groups.items()}
+        self._adjust({shape: self._observe(shape, inputs) for shape, inputs in joined.items()}, self._target)
+        self._deferred = False
+
+    def find(self, call: Call) -> Specialization:
+        for shape in self._shapes:
+            if shape.traced.signature.matches(*call):
+                self._shapes.remove(shape)
+                break
+        else:
+            shape = Specialization(trace(self._model, *call, argmax=self._argmax))
+        self._shapes.insert(0, shape)
+        if len(self._shapes) > _MOST_SHAPES:
+            self._forget_plan(self._shapes.pop())
+        return shape
+
+    def quantized(self, shape: Specialization, inputs: Sequence[Tensor]) -> Quantized:
+        """The plan to run these inputs with."""
+        if self._deferred:
+            seen = self._observe(shape, inputs)
+            if self._ranges.magnitudes and (miss := self._miss(shape, seen)):
+                warnings.warn(
+                    f"Calibrating again, because this input {miss}. Pass calibration= to settle it once.",
+                    stacklevel=6,
+                )
+            if not self._ranges.magnitudes or miss:
+                # One batch says little about the next, so leave room for it.
+                self._adjust({shape: seen}, replace(self._target, tolerance=self._target.tolerance / 2))
+        return self._plan(shape)
+
+    def _observe(self, shape: Specialization, inputs: Sequence[Tensor]) -> Observation:
+        graph, known = shape.traced.graph, self._ranges.inputs
+        if known and len(known) not in (1, len(inputs)):
+            raise ValueError(f"input_range has {len(known)} ranges, but the model has {len(inputs)} inputs.")
+        for at, x in enumerate(inputs):
+            origin = graph.nodes[at].origin
+            check_input(x, origin.where, *(self._ranges.of_input(at, origin.key) if known else ()))
+        return observe(graph, inputs)
+
+    def _miss(self, shape: Specialization, seen: Observation) -> str | None:
+        try:
+            error = self._plan(shape).error(seen)
+        except RangeError:
+            error = torch.inf
+        if error == torch.inf:
+            return "leaves the calibrated range"
+        if error > self._target.tolerance and not self._quant.fixed:
+            return f"would have an error of {error:.3g}"
+        return None
+
+    def _adjust(self, seen: dict[Specialization, Observation], target: Target) -> None:
+        """Widen the ranges and refine the scales. If that fails, nothing has changed."""
+        magnitudes = dict(self._ranges.magnitudes)
+        for observation in seen.values():
+            for key, magnitude in observation.magnitudes.items():
+                magnitudes[key] = max(magnitude, magnitudes.get(key, 0.0))
+        ranges, scales = replace(self._ranges, magnitudes=magnitudes), self._scales
+        for observation in seen.values():
+            if fixed := self._quant.fixed:
+                quantized = Quantized(observation.graph, ranges, fixed, target)
+            else:
+                quantized = self._quant.search(observation, ranges, target, scales)
+            scales = quantized.scales
+        self._ranges, self._scales = ranges, scales
+        for shape in self._shapes:
+            self._forget_plan(shape)
+        next(reversed(seen)).quantized = quantized
+
+    def _plan(self, shape: Specialization) -> Quantized:
+        if shape.quantized is None:
+            assert self._scales is not None, "calibration comes first"
+            shape.quantized = Quantized(shape.traced.graph, self._ranges, self._scales, self._target)
+        return shape.quantized
+
+    def _forget_plan(self, shape: Specialization) -> None:
+        if shape.quantized:
+            self._discard(shape.quantized.plan)
+            shape.quantized = None
