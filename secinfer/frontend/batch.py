@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer.frontend.exported import SYMBOLIC, Exported, named_arguments, tags_of, varies
 from secinfer.frontend.lowerings import lowering_of
-from secinfer.frontend.lowerings.registry import Arguments, Kind
+from secinfer.frontend.lowerings.registry import Arguments, Kind, aten
 from secinfer.frontend.signature import BatchAxis
 
 # Arguments in which the batch size only says how long an axis is.
@@ -53,11 +53,12 @@ class _Proof:
         lowering = lowering_of(node.target)
         kind = lowering.kind if lowering else Kind.GENERAL
         self._check_numbers(node, trusted=lowering is not None)
-        operands = [operand for operand in node.all_input_nodes if operand in self.places]
+        sources = node.all_input_nodes[:1] if node.target is aten.type_as.default else node.all_input_nodes
+        operands = [source for source in sources if source in self.places]
         if kind is Kind.SHAPE_ONLY or not operands:
             place = self._new_place(value)
         elif kind is Kind.RESHAPE:
-            place = self._reshaped_place(operands[0], value)
+            place = self._reshaped_place(operands[0], node.meta["val"])
         else:
             place = self._kept_place(node, operands)
         if place:

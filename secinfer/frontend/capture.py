@@ -1,21 +1,24 @@
 """Runs and exports a model as a function from flat tensors to flat tensors."""
 
+import builtins
 import contextlib
+import copy
 import io
 import logging
-import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
+from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_flatten
 
 from secinfer.errors import UnsupportedModelError
-from secinfer.frontend.locate import WRAPPED, Locator
+from secinfer.frontend.locate import Locator
 from secinfer.frontend.reads import ValueReads
 from secinfer.frontend.signature import CONSTANT_TYPES, Structure
 
@@ -28,6 +31,7 @@ class Capture:
     results: Structure  # its tensors are the program's outputs
     locator: Locator
     problems: list[str]  # found on the way; the program is only fit to look for more
+    repeatable: bool  # export cannot see state or randomness that lives in Python
 
 
 class ExportFailure(Exception):
@@ -44,6 +48,19 @@ def refuse(problems: Iterable[str], cause: BaseException | None = None) -> NoRet
     raise UnsupportedModelError(f"The model cannot run securely:{lines}\n{advice}") from cause
 
 
+def scratch_copy(model: nn.Module) -> nn.Module:
+    """A module to run and export, since a run can change it."""
+    with _quiet():
+        scratch = copy.deepcopy(model)
+    # Export may write a plain one-element tensor into the graph as a public number, but never a buffer.
+    for module in scratch.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, Tensor) and value.numel() == 1:
+                delattr(module, name)
+                module.register_buffer(name, value)
+    return scratch
+
+
 def run(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -> Any:
     """The model's result. What the model refuses is a TypeError or a ValueError."""
     args, kwargs = arguments.filled([tensor.clone() for tensor in tensors])
@@ -55,54 +72,89 @@ def run(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -> An
         raise kind(f"The model itself refuses these arguments: {error}") from error
 
 
+def agree(actual: Any, expected: Any) -> bool:
+    """Whether two results have the same structure and shapes, and the same values up to rounding."""
+    (leaves, tree), (expected_leaves, expected_tree) = tree_flatten(actual), tree_flatten(expected)
+    return tree == expected_tree and all(map(_leaves_agree, leaves, expected_leaves))
+
+
+def _leaves_agree(actual: Any, expected: Any) -> bool:
+    if not isinstance(expected, Tensor):
+        return repr(actual) == repr(expected)
+    if not isinstance(actual, Tensor) or actual.shape != expected.shape:
+        return False
+    if not expected.is_floating_point():
+        return bool((actual == expected).all())
+    tolerance = max(1e-5, 2 * torch.finfo(expected.dtype).eps)
+    got, wanted = (tensor.double().nan_to_num(0, 0, 0) for tensor in (actual, expected))
+    return bool(torch.dist(got, wanted) <= tolerance * wanted.square().sum().sqrt())
+
+
 def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -> Capture:
     """Export a call, with one dynamic size shared by the batch axes of `arguments`."""
     locator = Locator(model)
     reads = ValueReads(locator)
     with reads:
-        run(model, arguments, tensors)  # fake tensors let through much that real ones refuse
-    flat = _Flat(model, arguments, reads)
+        first = run(model, arguments, tensors)  # fake tensors let through much that real ones refuse
+    repeatable = agree(first, run(model, arguments, tensors))
+    results = []
+
+    def call(fakes: Sequence[Tensor]) -> list[Tensor]:
+        args, kwargs = arguments.filled(fakes)
+        with reads, locator, _symbolic_len():
+            leaves, tree = tree_flatten(model(*args, **kwargs))
+        results.append(Structure(tree, tuple(leaves)))
+        return _tensors_among(leaves)
+
+    flat = _Flat(model, call)
     batch = Dim("batch", min=2)  # a named Dim makes export fail on any further condition on its size
     dynamic = tuple({slot.batch.axis: batch} if slot.batch else None for slot in arguments.slots)
     try:
-        with _quiet():
+        with _quiet(), preserve_node_meta():
             program = torch.export.export(flat, (tuple(tensors),), dynamic_shapes=(dynamic,), strict=False)
             program = program.run_decompositions({})
     except Exception as error:
-        where = locator.frames(traceback.walk_tb(error.__traceback__))
+        where = locator.of_error(error).where
         summary = str(error).strip().partition("\n")[0]
         raise ExportFailure([*reads.problems, f"{where}: cannot be exported: {summary}"]) from error
-    return Capture(program, flat.results(), locator, reads.problems)
+    return Capture(program, results[-1], locator, reads.problems, repeatable)
 
 
 class _Flat(nn.Module):
     """Shows export only tensors, so that it needs to know nothing of the call's structure."""
 
-    def __init__(self, model: nn.Module, arguments: Structure, reads: ValueReads) -> None:
+    def __init__(self, model: nn.Module, call: Callable[[Sequence[Tensor]], list[Tensor]]) -> None:
         super().__init__()
-        self.add_module(WRAPPED, model)
-        # Export undoes changes to attributes, so the state lives in closures.
-        seen: list[Structure] = []
-
-        def call(tensors: Sequence[Tensor]) -> list[Any]:
-            args, kwargs = arguments.filled(tensors)
-            with reads:
-                leaves, tree = tree_flatten(self.get_submodule(WRAPPED)(*args, **kwargs))
-            seen.append(Structure(tree, tuple(leaves)))
-            return leaves
-
+        self.model = model  # so that export finds the weights
         self.call = call
-        self.results = lambda: seen[-1]
 
-    def forward(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        leaves = self.call(tensors)
-        for leaf in leaves:
-            if not isinstance(leaf, (Tensor, *CONSTANT_TYPES)):
-                raise TypeError(
-                    f"it returns a {type(leaf).__name__}; return tensors in tuples, lists, dicts, "
-                    "or a class given to torch.export.register_dataclass"
-                )
-        return tuple(leaf for leaf in leaves if isinstance(leaf, Tensor))
+    def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return self.call(tensors)
+
+
+def _tensors_among(results: Sequence[Any]) -> list[Tensor]:
+    for leaf in results:
+        if not isinstance(leaf, (Tensor, *CONSTANT_TYPES)):
+            raise TypeError(
+                f"it returns a {type(leaf).__name__}; return tensors in tuples, lists, dicts, "
+                "or a class given to torch.export.register_dataclass"
+            )
+    return [leaf for leaf in results if isinstance(leaf, Tensor)]
+
+
+@contextlib.contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """Python makes len(x) an int, which would fix the batch size. Export treats min and max like this too."""
+    plain_len = builtins.len
+
+    def symbolic_len(sized: Any, /) -> int:
+        return sized.shape[0] if isinstance(sized, FakeTensor) and sized.ndim else plain_len(sized)
+
+    builtins.len = symbolic_len
+    try:
+        yield
+    finally:
+        builtins.len = plain_len
 
 
 @contextlib.contextmanager

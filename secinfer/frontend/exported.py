@@ -51,7 +51,7 @@ class Exported:
             return None
         return size.node.pytype(size.node.expr.subs(dict.fromkeys(self._symbols, samples)))
 
-    def per_sample(self, size: torch.SymInt) -> int | None:
+    def per_sample(self, size: Any) -> int | None:
         """k, if the size is k times the batch size."""
         batch = self._symbols[0]
         ratio = size.node.expr.subs(dict.fromkeys(self._symbols, batch)) / batch

@@ -14,7 +14,6 @@ from secinfer.frontend.builder import Builder, Refusal, View
 from secinfer.frontend.capture import Capture, refuse
 from secinfer.frontend.exported import SYMBOLIC, Exported, named_arguments, schema_of, tags_of
 from secinfer.frontend.graph import Origin
-from secinfer.frontend.locate import WRAPPED
 from secinfer.frontend.lowerings import lowering_of
 from secinfer.frontend.lowerings.registry import aten
 from secinfer.frontend.reads import BRANCHES, READS
@@ -33,6 +32,8 @@ def lower(
     outputs = interpreter.run(names)
     if interpreter.problems:
         refuse(interpreter.problems)
+    if not captured.repeatable:
+        refuse(["two equal calls gave different results, but calls keep no state and draw no random numbers"])
     return interpreter.builder, outputs
 
 
@@ -42,7 +43,7 @@ class _Interpreter:
     def __init__(self, captured: Capture, exported: Exported, samples: int) -> None:
         self.builder = Builder()
         self.problems = list(captured.problems)
-        self._locator = captured.locator
+        self._locate = captured.locator.of_node
         self._exported = exported
         self._samples = samples
         self._values: dict[fx.Node, Any] = {node: w.detach() for node, w in exported.weights.items()}
@@ -69,8 +70,8 @@ class _Interpreter:
         try:
             return self._compute(node, operands, secret)
         except Refusal as refusal:
-            self.problems.append(f"{self._locator.node(node)}: {_name(node)}: {refusal}")
-            self._refused_modules.add(self._locator.path(node))
+            self.problems.append(f"{self._locate(node).where}: {_name(node)}: {refusal}")
+            self._refused_modules.add(self._locate(node).path)
             return self._stand_in(node.meta.get("val"), secret)
 
     def _compute(self, node: fx.Node, operands: list[Any], secret: bool) -> Any:
@@ -107,8 +108,9 @@ class _Interpreter:
 
     def _build(self, node: fx.Node, build: Any) -> Any:
         # Node names number all of a trace's operations, and so change with its shapes. These keys don't.
-        call = f"{self._locator.path(node)}:{_name(node)}"
-        self.builder.origin = Origin(f"{call}#{self._calls[call]}", self._locator.node(node))
+        place = self._locate(node)
+        call = f"{place.path}:{_name(node)}"
+        self.builder.origin = Origin(f"{call}#{self._calls[call]}", place.where)
         self._calls[call] += 1
         values = dict(fx.node.map_arg(named_arguments(node), self._values.__getitem__))
         args = [values.pop(parameter.name) for parameter in schema_of(node) if not parameter.kwarg_only]
@@ -157,9 +159,9 @@ class _Interpreter:
 
     def _check_state(self) -> None:
         for target, node in self._exported.changed_state.items():
-            if self._locator.path(node) not in self._refused_modules:  # BatchNorm has been reported
-                name = target.removeprefix(f"{WRAPPED}.")
-                self.problems.append(f"{self._locator.node(node)}: changes {name}, but calls keep no state")
+            if self._locate(node).path not in self._refused_modules:  # BatchNorm has been reported
+                name = target.partition(".")[2]  # without the wrapper that was exported
+                self.problems.append(f"{self._locate(node).where}: changes {name}, but calls keep no state")
 
     def _output(self, position: int, node: fx.Node) -> View:
         value, traced = self._values[node], node.meta["val"]
@@ -172,7 +174,7 @@ class _Interpreter:
                 raise Refusal(f"only the indices of a maximum can be returned as {traced.dtype}")
             self.builder.node_of(view)
         except Refusal as refusal:
-            self.problems.append(f"output {position} of {self._locator.node(node)}: {refusal}")
+            self.problems.append(f"output {position} of {self._locate(node).where}: {refusal}")
             return View.zeros(())
         return view
 

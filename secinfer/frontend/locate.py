@@ -1,50 +1,103 @@
 """Says where in the model something happens: the module's path and the source line."""
 
+import inspect
+import os
 import re
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.fx.traceback import annotate
+from torch.overrides import TorchFunctionMode
 
+_ANNOTATION = "secinfer"
+_GENERATED = "<eval_with_key>"  # the file name of code that torch.fx writes
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_OWN_FOLDER = Path(__file__).parent
-_TORCH_FOLDER = Path(torch.__file__).parent
+_OWN_FOLDER = f"{Path(__file__).parent}{os.sep}"
+_TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
+_LAYERS_FOLDER = f"{Path(nn.modules.__file__).parent}{os.sep}"
 
-WRAPPED = "model"
-"""The attribute under which the exported wrapper holds the model."""
+_Line = tuple[str, int]
 
 
-class Locator:
+@dataclass(frozen=True)
+class Place:
+    path: str  # of the innermost module; empty for the model itself
+    where: str
+
+
+class Locator(TorchFunctionMode):
+    """While it is entered, it marks each exported node with its place.
+
+    Export's own stack traces keep only functions named `forward`, and so miss lines in helpers.
+    """
+
     def __init__(self, model: nn.Module) -> None:
+        super().__init__()
         self._model_name = type(model).__name__
         self._paths = {id(module): path for path, module in model.named_modules()}
 
-    def path(self, node: fx.Node) -> str:
-        """The innermost module that made an exported node. It is empty for the model itself."""
-        stack = node.meta.get("nn_module_stack") or {"": ("", None)}
-        path: str = list(stack.values())[-1][0]
-        return "" if path == WRAPPED else path.removeprefix(f"{WRAPPED}.")
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in the body of torch.cond, which cannot walk the stack
+            return func(*args, **(kwargs or {}))
+        with annotate({_ANNOTATION: self.here()}):
+            return func(*args, **(kwargs or {}))
 
-    def node(self, node: fx.Node) -> str:
-        lines = [(file, int(line)) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
-        return self._describe(self.path(node), lines)
+    def of_node(self, node: fx.Node) -> Place:
+        place: Place | None = node.meta.get("custom", {}).get(_ANNOTATION)
+        return place or self._place("", _recorded_lines(node.meta))
 
-    def frames(self, frames: Iterable[tuple[FrameType, int]]) -> str:
-        """The place that a Python stack has reached in the model. Frames go from the outside in."""
-        path, lines = None, []
-        for frame, line in frames:
-            path = self._paths.get(id(frame.f_locals.get("self")), path)
-            if path is not None:
-                lines.append((frame.f_code.co_filename, line))
-        return self._describe(path or "", lines)
+    def of_error(self, error: BaseException) -> Place:
+        return self._of_frames(traceback.walk_tb(error.__traceback__))
 
-    def _describe(self, path: str, lines: Sequence[tuple[str, int]]) -> str:
+    def here(self) -> Place:
+        return self._of_frames(reversed(list(traceback.walk_stack(inspect.currentframe()))))
+
+    def _of_frames(self, outermost_first: Iterable[tuple[FrameType, int]]) -> Place:
+        path: str | None = None
+        lines: list[_Line] = []
+        for frame, number in outermost_first:
+            owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
+            path = self._paths.get(id(owner), path)
+            if path is None:
+                continue
+            if isinstance(owner, fx.GraphModule) and frame.f_code.co_name == "forward":
+                inner_path, recorded = _recorded_place(owner, number)
+                path = ".".join(filter(None, (path, inner_path)))
+                lines += recorded
+            else:
+                lines.append((frame.f_code.co_filename, number))
+        return self._place(path or "", lines)
+
+    def _place(self, path: str, lines: Sequence[_Line]) -> Place:
         name = path or self._model_name
-        lines = [line for line in lines if not Path(line[0]).is_relative_to(_OWN_FOLDER)]
-        users = [line for line in lines if not Path(line[0]).is_relative_to(_TORCH_FOLDER)]
-        if not lines:
-            return name
-        file, number = (users or lines)[-1]
-        return f"{name} ({Path(file).name}:{number})"
+        users = [line for line in lines if not line[0].startswith((_OWN_FOLDER, _TORCH_FOLDER, _GENERATED))]
+        # A model made only of torch's layers has no line of its own, so point into the layer.
+        candidates = users or [line for line in lines if line[0].startswith(_LAYERS_FOLDER)]
+        if not candidates:
+            return Place(path, name)
+        file, number = candidates[-1]
+        return Place(path, f"{name} ({Path(file).name}:{number})")
+
+
+def _recorded_place(module: fx.GraphModule, number: int) -> tuple[str, list[_Line]]:
+    """Where a line of generated code came from, in a model that had been exported already."""
+    name = module.code.splitlines()[number - 1].partition("=")[0].strip()
+    meta: dict[str, Any] = next((node.meta for node in module.graph.nodes if node.name == name), {})
+    paths = [path for path, _ in meta.get("nn_module_stack", {}).values()]
+    return paths[-1] if paths else "", _recorded_lines(meta)
+
+
+def _recorded_lines(meta: dict[str, Any]) -> list[_Line]:
+    return [(file, int(line)) for file, line in _FRAME.findall(meta.get("stack_trace") or "")]

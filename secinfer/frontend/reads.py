@@ -4,15 +4,12 @@ Export stops at the first of them. Here a real run records what each read gave, 
 the same answers, so that it reaches the end and one error can list everything.
 """
 
-import inspect
-import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from secinfer.frontend.locate import Locator
@@ -44,17 +41,12 @@ class ValueReads(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func not in _REASONS:
+        if torch.compiler.is_dynamo_compiling() or func not in _REASONS:
             return func(*args, **(kwargs or {}))
-        stack = reversed(list(traceback.walk_stack(inspect.currentframe())))
-        problem = f"{self._locator.frames(stack)}: {_REASONS[func]}"
+        problem = f"{self._locator.here().where}: {_REASONS[func]}"
         answers = self._answers[problem]
-        fakes = [arg for arg in args if isinstance(arg, FakeTensor)]
-        # Export knows the value of a literal such as torch.tensor(2), so reading one reveals nothing.
-        if answers and any(fake.constant is None for fake in fakes):
-            self.problems.append(problem)
-            return answers.popleft()
-        answer = func(*args, **(kwargs or {}))
-        if not fakes:
-            answers.append(answer)
-        return answer
+        if not torch.compiler.is_exporting():
+            answers.append(func(*args, **(kwargs or {})))
+            return answers[-1]
+        self.problems.append(problem)
+        return answers.popleft() if answers else func(*args, **(kwargs or {}))

@@ -1,6 +1,5 @@
 """Traces a model: for one sample if it provably keeps samples apart, and else for the whole call."""
 
-import copy
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import tree_leaves
 
 from secinfer.frontend.batch import prove
 from secinfer.frontend.builder import Builder, Refusal, View
 from secinfer.frontend.call import Call
-from secinfer.frontend.capture import Capture, ExportFailure, capture, refuse, run
+from secinfer.frontend.capture import Capture, ExportFailure, agree, capture, refuse, run, scratch_copy
 from secinfer.frontend.evaluate import evaluate_graph
 from secinfer.frontend.exported import Exported
 from secinfer.frontend.fold import fold
@@ -38,8 +37,7 @@ def trace(
 ) -> Traced:
     """Lower the model for calls like this one. `argmax` reduces each floating output's last axis."""
     with _EXPORT_LOCK, torch.inference_mode(False), torch.no_grad():
-        # Tracing runs the model, and a run can change it.
-        module = copy.deepcopy(model.module() if isinstance(model, ExportedProgram) else model)
+        module = model.module() if isinstance(model, ExportedProgram) else model
         tracer = _Tracer(module, tuple(args), dict(kwargs), argmax)
         for arguments in tracer.call.batched():
             if traced := tracer.per_sample(arguments):
@@ -57,10 +55,11 @@ class _Tracer:
 
     def per_sample(self, arguments: Structure) -> Traced | None:
         """The trace with these batch axes, if they can be proven."""
+        model = scratch_copy(self._model)
         try:
-            if not self._is_promising(arguments):
+            if not self._is_promising(model, arguments):
                 return None
-            captured = capture(self._model, arguments, self.call.resized(arguments, _EXPORTED_SAMPLES))
+            captured = capture(model, arguments, self.call.resized(arguments, _EXPORTED_SAMPLES))
         except (ExportFailure, TypeError, ValueError):
             return None
         exported = Exported(captured.program)
@@ -71,26 +70,24 @@ class _Tracer:
             return None
         builder, outputs, signature = self._lower(captured, exported, arguments, axes)
         excluded = set() if all(axes) else {0}  # a shared result is read from the first sample
-        if not self._holds_for_one_sample(builder.graph(outputs), signature):
+        if not self._holds_for_one_sample(model, builder.graph(outputs), signature):
             excluded.add(1)
         return self._finish(builder, outputs, replace(signature, excluded=frozenset(excluded)))
 
     def whole_call(self) -> Traced:
         arguments = self.call.unbatched()
         try:
-            captured = capture(self._model, arguments, self.call.resized(arguments, 1))
+            captured = capture(scratch_copy(self._model), arguments, self.call.resized(arguments, 1))
         except ExportFailure as failure:
             refuse(failure.problems, failure.__cause__)
         exported = Exported(captured.program)
         return self._finish(*self._lower(captured, exported, arguments, [None] * len(exported.outputs)))
 
-    def _is_promising(self, arguments: Structure) -> bool:
+    def _is_promising(self, model: nn.Module, arguments: Structure) -> bool:
         """Whether the results grow along with these axes. It spares the slow export of an image's height."""
         if all(slot.batch is None or slot.batch.axis == 0 for slot in arguments.slots):
             return True
-        small, large = (
-            tree_leaves(run(self._model, arguments, self.call.resized(arguments, n))) for n in (2, 3)
-        )
+        small, large = (tree_leaves(run(model, arguments, self.call.resized(arguments, n))) for n in (2, 3))
         return any(
             isinstance(a, Tensor) and 3 * a.numel() == 2 * b.numel()
             for a, b in zip(small, large, strict=False)
@@ -110,34 +107,24 @@ class _Tracer:
         ]
         return builder, outputs, Signature(arguments, captured.results.with_slots(slots))
 
-    def _holds_for_one_sample(self, graph: Graph, signature: Signature) -> bool:
+    def _holds_for_one_sample(self, model: nn.Module, graph: Graph, signature: Signature) -> bool:
         """Export assumed two samples or more, and squeeze() or a test of the size can tell one apart."""
         tensors = self.call.random_sample(signature.arguments)
         try:
-            expected, tree = tree_flatten(run(self._model, signature.arguments, tensors))
+            expected = run(model, signature.arguments, tensors)
         except (TypeError, ValueError):
             return False
-        rows = [tensor.reshape(1, -1).to(self.call.weight_dtype) for tensor in tensors]
-        outputs = iter(evaluate_graph(graph, rows))
-        return tree == signature.results.tree and all(
-            _agrees(next(outputs), slot, leaf) if isinstance(slot, Slot) else slot == leaf
-            for slot, leaf in zip(signature.results.leaves, expected, strict=True)
+        outputs = evaluate_graph(
+            graph, [tensor.reshape(1, -1).to(self.call.weight_dtype) for tensor in tensors]
         )
+        results = [slot.from_rows(rows) for slot, rows in zip(signature.results.slots, outputs, strict=True)]
+        return agree(signature.results.filled(results), expected)
 
     def _finish(self, builder: Builder, outputs: list[View], signature: Signature) -> Traced:
         if self._argmax:
             outputs, slots = _classes(builder, outputs, signature.results.slots)
             signature = replace(signature, results=signature.results.with_slots(slots))
         return Traced(fold(builder.graph(outputs), self.call.weight_dtype), signature)
-
-
-def _agrees(rows: Tensor, slot: Slot, expected: Any) -> bool:
-    if not isinstance(expected, Tensor) or expected.shape != slot.shape:
-        return False
-    # Tight, since a false alarm costs only a second trace.
-    tolerance = max(1e-5, 2 * torch.finfo(expected.dtype).eps) if expected.is_floating_point() else 0
-    reference = expected.double().flatten()
-    return bool(torch.dist(rows[0].double(), reference) <= tolerance * reference.square().sum().sqrt())
 
 
 def _classes(builder: Builder, outputs: list[View], slots: list[Slot]) -> tuple[list[View], list[Slot]]:

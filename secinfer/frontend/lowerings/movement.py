@@ -42,24 +42,30 @@ def _sliced_axis(arguments: Arguments) -> Iterable[int]:
     return () if whole else (arguments["dim"],)
 
 
+def _replaced_axis(arguments: Arguments) -> Iterable[int] | None:
+    """`dim` means nothing for the source, which lacks that axis, so ask whether it is the target's batch."""
+    return None if isinstance(arguments["self"].shape[arguments["dim"]], torch.SymInt) else ()
+
+
 def _padded_axes(arguments: Arguments) -> Iterable[int]:
     return [-1 - side // 2 for side, amount in enumerate(arguments["pad"]) if amount]
 
 
 _moves(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, kind=Kind.RESHAPE)
-_moves(aten.permute, aten.transpose.int, aten.t, aten.expand, aten.repeat, aten.stack, acts_on=no_axis)
+_moves(aten.permute, aten.transpose.int, aten.t, aten.expand, aten.repeat, acts_on=no_axis)
+_moves(aten.stack, aten.hstack, aten.vstack, aten.dstack, aten.tile, acts_on=no_axis)
 _moves(aten.slice.Tensor, aten.slice_scatter, acts_on=_sliced_axis)
-_moves(aten.select.int, aten.select_scatter, aten.split.Tensor, aten.split_with_sizes, aten.unbind.int)
+_moves(aten.select_scatter, acts_on=_replaced_axis)
+_moves(aten.select.int, aten.split.Tensor, aten.split_with_sizes, aten.unbind.int)
 _moves(aten.cat, aten.concat, aten.concatenate, aten.flip, aten.roll, aten.rot90)
 _moves(aten.unfold, aten.diagonal, aten.repeat_interleave.self_int)
-_moves(aten.tile, acts_on=no_axis)
 _moves(aten.tril, aten.triu, acts_on=last_axes(2))
 _moves(aten.pixel_shuffle, aten.pixel_unshuffle, acts_on=last_axes(3))
 _moves(aten.channel_shuffle, acts_on=lambda _: (1,))
 
 
-@lowers(aten.alias, aten.clone, aten.detach, aten._to_copy, acts_on=no_axis)
-def same(builder: Builder, view: View, **_: Any) -> View:
+@lowers(aten.alias, aten.clone, aten.detach, aten._to_copy, aten.type_as, acts_on=no_axis)
+def same(builder: Builder, view: View | Tensor, *_: Any, **options: Any) -> View | Tensor:
     return view
 
 
