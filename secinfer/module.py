@@ -10,10 +10,8 @@ from torch.utils._pytree import tree_leaves
 from secinfer.batches import Call
 from secinfer.errors import RangeError, SecinferError
 from secinfer.quant.quantized import name_samples
-from secinfer.runtime import Cost, Run, Session
+from secinfer.runtime import Run, Session
 from secinfer.specializer import Specializer
-
-_FREE = Cost(0.0, 0, 0, 0)
 
 
 class SecureModule(nn.Module):
@@ -68,7 +66,7 @@ class SecureModule(nn.Module):
         device = next(x.device for x in tree_leaves(tuple(call)) if isinstance(x, Tensor))
         if not len(inputs[0]):
             if secure:
-                self.last_run = Run(_FREE, _FREE)
+                self.last_run = Run()
             return signature.unflatten([torch.empty(0, graph.nodes[at].size) for at in graph.outputs], device)
 
         quantized = self._specializer.quantized(shape, inputs)

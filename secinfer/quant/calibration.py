@@ -74,7 +74,7 @@ def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
             low, high = map(float, value.aminmax())
             if not math.isfinite(high - low):
                 raise RangeError(
-                    f"The float model gives NaN or infinity at {origin.where}. Check its weights and its input."
+                    f"The float model gives NaN or infinity at {origin.where}. Check its weights and input."
                 )
             magnitudes[origin.key] = max(magnitudes[origin.key], -low, high)
             if at in expected:

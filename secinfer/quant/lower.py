@@ -199,7 +199,7 @@ class Lowering:
     def _check_width(self, bits: int) -> None:
         if bits > self._target.widest:
             raise PrecisionError(
-                f"{self._where} needs {bits} bits, and the backend's values have at most {self._target.widest}. "
+                f"{self._where} needs {bits} bits, but the backend has only {self._target.widest}. "
                 "Raise tolerance, lower headroom, or use ScaleQuant() with no fixed setting."
             )
 

@@ -97,6 +97,6 @@ class ScaleQuant(Quantization):
                 break
         where = seen.graph.nodes[seen.graph.outputs[0]].origin.where
         raise PrecisionError(
-            f"The error at {where} stays at {best:.3g}, above the tolerance of {target.tolerance:.3g}, however "
-            "many bits are used. Raise tolerance."
+            f"The error at {where} stays at {best:.3g}, above the tolerance of {target.tolerance:.3g}, "
+            "however many bits are used. Raise tolerance."
         )

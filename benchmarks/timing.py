@@ -1,0 +1,34 @@
+"""Timing, and the yardstick that carries a peer's time from the machine it was measured on to this one."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from benchmarks.models import vgg16
+
+BASELINE_YARDSTICK = 0.0311
+"""Seconds on the two Zen 5 cores that the peers were measured on."""
+
+
+def timings(work: Callable[[], object], repeats: int) -> list[float]:
+    """Wall-clock seconds of each run, after one that warms up."""
+    work()
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+@torch.no_grad()
+def yardstick() -> float:
+    """Plain float32 torch on VGG-16 at batch 16: two threads, median of 21."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    model, images = vgg16(), torch.randn(16, 3, 32, 32)
+    seconds = statistics.median(timings(lambda: model(images), 21))
+    torch.set_num_threads(threads)
+    return seconds
