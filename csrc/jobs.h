@@ -62,6 +62,10 @@ struct ConvJob {
   int64_t panels;
 };
 
+// Winograd's method works on patches of 4x4 inputs and 2x2 outputs. Its weights are 16 groups, one a point.
+constexpr int kPatchPoints = 16;
+constexpr int kBlockPatches = 36;
+
 // ---- Stages: straight-line programs over tiles of elements ----
 
 // A tile's word register has one row for each bit of the word, and its bit plane is a single row.

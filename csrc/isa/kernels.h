@@ -16,6 +16,8 @@ struct RingKernels {
   int64_t pixels;  // the most in a PixelTile
   int64_t panels;  // the most that `convolve` takes at once
   void (*convolve)(const ConvJob& job, const PixelTile* tiles, int64_t count, int64_t group, Span panels);
+  // Takes up to kBlockPatches, and scratch for every point of them and one more, in and out.
+  void (*winograd)(const ConvJob& job, Span patches, void* scratch);
   void (*run_stage)(const StageJob& job, Span tiles, void* registers);
   void (*gather)(const void* in, int64_t in_size, const int32_t* index, int64_t terms, int64_t size,
                  Span part, void* out);

@@ -69,30 +69,41 @@ Geometry read_geometry(const std::vector<int64_t>& fields) {
   return g;
 }
 
+// A convolution whose operands have been checked. Its weights are `groups` sets of panels, `depth` deep.
+struct Checked {
+  Checked(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias, const Geometry& g,
+          int64_t groups, int64_t group_outputs, int64_t depth)
+      : word_bytes(check_ring(input, "input")), kernels(instruction_set().ring(word_bytes)) {
+    const int64_t panel_words = kPanelBytes / word_bytes, panels = divide_up(group_outputs, panel_words);
+    STD_TORCH_CHECK(input.dim() == 2 && input.size(1) == g.height * g.width * g.channels,
+                    "input does not match the geometry");
+    check_dense(weights, input.scalar_type(), "weights");
+    STD_TORCH_CHECK(weights.numel() == groups * panels * depth * panel_words,
+                    "weights do not match the geometry");
+    if (bias) {
+      check_dense(*bias, input.scalar_type(), "bias");
+      STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
+    }
+    output = allocate({input.size(0), g.out_height * g.out_width * g.out_channels}, input.scalar_type());
+    job = {g,     input.data_ptr(), weights.data_ptr(), bias ? bias->data_ptr() : nullptr, output.data_ptr(),
+           panels};
+  }
+
+  int64_t word_bytes;
+  const RingKernels& kernels;
+  Tensor output;
+  ConvJob job{};
+};
+
 Tensor conv(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias,
             const std::vector<int64_t>& geometry) {
   const Geometry g = read_geometry(geometry);
-  const int64_t word_bytes = check_ring(input, "input");
   const int64_t groups = g.depthwise() ? 1 : g.groups;
-  const int64_t panel_words = kPanelBytes / word_bytes;
-  const int64_t panels = divide_up(g.out_channels / groups, panel_words);
   const int64_t depth = g.kernel_height * g.kernel_width * (g.channels / g.groups);
-  STD_TORCH_CHECK(input.dim() == 2 && input.size(1) == g.height * g.width * g.channels,
-                  "input does not match the geometry");
-  check_dense(weights, input.scalar_type(), "weights");
-  STD_TORCH_CHECK(weights.numel() == groups * panels * depth * panel_words,
-                  "weights do not match the geometry");
-  if (bias) {
-    check_dense(*bias, input.scalar_type(), "bias");
-    STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
-  }
-
-  const int64_t samples = input.size(0);
-  Tensor output = allocate({samples, g.out_height * g.out_width * g.out_channels}, input.scalar_type());
-  const ConvJob job{
-      g, input.data_ptr(), weights.data_ptr(), bias ? bias->data_ptr() : nullptr, output.data_ptr(), panels};
-  const RingKernels& kernels = instruction_set().ring(word_bytes);
-  const std::vector<PixelTile> tiles = cut_tiles(g, samples, kernels.pixels);
+  const Checked checked(input, weights, bias, g, groups, g.out_channels / groups, depth);
+  const RingKernels& kernels = checked.kernels;
+  const int64_t panels = checked.job.panels;
+  const std::vector<PixelTile> tiles = cut_tiles(g, input.size(0), kernels.pixels);
 
   // A block of pixels stays in cache while every panel of weights passes over it.
   constexpr int64_t kBlockPixels = 144;
@@ -105,17 +116,37 @@ Tensor conv(const Tensor& input, const Tensor& weights, const std::optional<Tens
                 for (int64_t item = items.begin; item < items.end; ++item) {
                   const int64_t panel = item % strips * kernels.panels;
                   const int64_t first = item / strips / groups * block_tiles;
-                  kernels.convolve(job, tiles.data() + first, std::min(block_tiles, count - first),
+                  kernels.convolve(checked.job, tiles.data() + first, std::min(block_tiles, count - first),
                                    item / strips % groups, {panel, std::min(panels, panel + kernels.panels)});
                 }
               });
-  return output;
+  return checked.output;
+}
+
+Tensor winograd(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias,
+                const std::vector<int64_t>& geometry) {
+  const Geometry g = read_geometry(geometry);
+  const int64_t steps = g.stride_down * g.stride_across * g.dilation_down * g.dilation_across;
+  STD_TORCH_CHECK(g.kernel_height == 3 && g.kernel_width == 3 && steps == 1 && g.groups == 1,
+                  "winograd takes only plain 3x3 convolutions");
+  const Checked checked(input, weights, bias, g, kPatchPoints, g.out_channels, g.channels);
+  const int64_t patches = input.size(0) * divide_up(g.out_height, 2) * divide_up(g.out_width, 2);
+  const int64_t points = int64_t{kPatchPoints} * kBlockPatches;
+  in_parallel(divide_up(patches, kBlockPatches), points * g.channels * checked.job.panels, [&](Span blocks) {
+    void* scratch = thread_scratch((points + 1) * (g.channels + g.out_channels) * checked.word_bytes);
+    for (int64_t first = blocks.begin * kBlockPatches; first < blocks.end * kBlockPatches;
+         first += kBlockPatches) {
+      checked.kernels.winograd(checked.job, {first, std::min(patches, first + kBlockPatches)}, scratch);
+    }
+  });
+  return checked.output;
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {
   m.impl("conv", TORCH_BOX(&conv));
+  m.impl("winograd", TORCH_BOX(&winograd));
 }
 
 }  // namespace secinfer

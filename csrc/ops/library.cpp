@@ -1,6 +1,4 @@
 // The schemas of torch.ops.secinfer. Their wrappers in secinfer/ops say what each does.
-#include <Python.h>
-
 #include "ops/tensors.h"
 
 namespace secinfer {
@@ -16,6 +14,7 @@ std::string instruction_set_names() {
 
 STABLE_TORCH_LIBRARY(secinfer, m) {
   m.def("conv(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
+  m.def("winograd(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
   m.def("gather(Tensor input, Tensor index) -> Tensor");
   m.def("expand_key(Tensor key) -> Tensor");
   m.def("keystream(Tensor round_keys, int nonce, int size) -> Tensor");
@@ -33,10 +32,3 @@ STABLE_TORCH_LIBRARY_IMPL(secinfer, CompositeExplicitAutograd, m) {
 }
 
 }  // namespace secinfer
-
-// Importing this empty module registers the ops. Python chooses the function's name.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" __attribute__((visibility("default"))) PyObject* PyInit__kernels() {
-  static PyModuleDef module{PyModuleDef_HEAD_INIT, "_kernels"};
-  return PyModule_Create(&module);
-}

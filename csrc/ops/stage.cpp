@@ -77,10 +77,6 @@ class ProgramCheck {
   int64_t rows_ = 0;
 };
 
-struct alignas(64) Row {
-  uint8_t bytes[kRowBytes];
-};
-
 std::vector<Tensor> stage(const Tensor& program, const std::vector<Tensor>& inputs, const Tensor& round_keys,
                           int64_t nonce, int64_t elements, int64_t word_bits,
                           const std::vector<int64_t>& output_kinds) {
@@ -127,11 +123,8 @@ std::vector<Tensor> stage(const Tensor& program, const std::vector<Tensor>& inpu
                                     .register_rows();
 
   const RingKernels& kernels = set.ring(word_bits / 8);
-  in_parallel(tiles, 30 * job.length, [&](Span part) {
-    thread_local std::vector<Row> registers;
-    registers.resize(std::max<size_t>(registers.size(), register_rows));
-    kernels.run_stage(job, part, registers.data());
-  });
+  in_parallel(tiles, 30 * job.length,
+              [&](Span part) { kernels.run_stage(job, part, thread_scratch(register_rows * kRowBytes)); });
   return outputs;
 }
 

@@ -7,4 +7,13 @@ Tensor allocate(const std::vector<int64_t>& shape, ScalarType type) {
                               torch::stable::Device(torch::stable::DeviceType::CPU));
 }
 
+void* thread_scratch(int64_t bytes) {
+  struct alignas(64) Line {
+    uint8_t bytes[64];
+  };
+  thread_local std::vector<Line> lines;
+  lines.resize(std::max<size_t>(lines.size(), divide_up(bytes, sizeof(Line))));
+  return lines.data();
+}
+
 }  // namespace secinfer

@@ -34,6 +34,9 @@ inline int64_t check_ring(const Tensor& tensor, const char* name) {
 // An uninitialised CPU tensor.
 Tensor allocate(const std::vector<int64_t>& shape, ScalarType type);
 
+// Cache-line aligned memory that belongs to this thread, and is good until its next request.
+void* thread_scratch(int64_t bytes);
+
 // Calls work(Span) over [0, count) on torch's threads, where one item takes about `cycles` cycles.
 // Exceptions lose their message in there, so validate first.
 template <class Work>

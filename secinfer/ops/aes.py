@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from secinfer.ops.library import kernels
+from secinfer.ops.library import fakes, kernels
 
 ROUND_KEY_BYTES = 176
 
@@ -28,16 +28,16 @@ def digest(words: Tensor, round_keys: Tensor, nonce: int) -> Tensor:
     return digests
 
 
-@torch.library.register_fake("secinfer::expand_key")
+@fakes("expand_key")
 def _expand_key(key: Tensor) -> Tensor:
     return key.new_empty(ROUND_KEY_BYTES)
 
 
-@torch.library.register_fake("secinfer::keystream")
+@fakes("keystream")
 def _keystream(round_keys: Tensor, nonce: int, size: int) -> Tensor:
     return round_keys.new_empty(size)
 
 
-@torch.library.register_fake("secinfer::digest")
+@fakes("digest")
 def _digest(words: Tensor, round_keys: Tensor, nonce: int) -> Tensor:
     return words.new_empty(words.shape[0], dtype=torch.int64)

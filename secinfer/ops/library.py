@@ -1,13 +1,31 @@
 """Loads the compiled kernels, and chooses their instruction set."""
 
-import importlib
-from collections.abc import Iterator
+import importlib.util
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 
-importlib.import_module("secinfer._kernels")
+# The library only registers ops. It is no Python module, so building it takes no Python headers.
+_library = importlib.util.find_spec("secinfer._kernels")
+if _library is None:
+    raise ImportError("secinfer's kernels are not built. Install it with pip, or use ./run in a checkout.")
+torch.ops.load_library(_library.origin)
 kernels = torch.ops.secinfer
+
+Fake = TypeVar("Fake", bound=Callable[..., object])
+
+
+def fakes(*names: str) -> Callable[[Fake], Fake]:
+    """Register a function as these ops' fake kernel, which gives their results' shapes and types."""
+
+    def register(fake: Fake) -> Fake:
+        for name in names:
+            torch.library.register_fake(f"secinfer::{name}", fake)
+        return fake
+
+    return register
 
 
 def instruction_sets() -> list[str]:

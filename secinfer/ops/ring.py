@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from secinfer.ops.geometry import Geometry
-from secinfer.ops.library import kernels
+from secinfer.ops.library import fakes, kernels
 
 PANEL_BYTES = 64
 
@@ -18,24 +18,45 @@ def ring_for(bits: int) -> torch.dtype:
 
 
 class Convolution:
-    """A convolution or dense layer whose weights are laid out for the kernel. Its ring is theirs."""
+    """A convolution or dense layer whose weights are laid out for the kernel. Its ring is theirs.
 
-    def __init__(self, geometry: Geometry, weight: Tensor, bias: Tensor | None) -> None:
+    Given `bits`, the result is right only modulo 2^bits, or exactly if it fits that many signed bits.
+    """
+
+    def __init__(self, geometry: Geometry, weight: Tensor, bias: Tensor | None, bits: int = 64) -> None:
         g = geometry
         self.ring = weight.dtype
         self.bias = bias
         self.fields = [g.height, g.width, g.channels, g.out_height, g.out_width, g.out_channels]
         self.fields += [*g.kernel, *g.stride, *g.padding, *g.dilation, g.groups]
-        groups = 1 if g.groups == g.channels == g.out_channels else g.groups
+        if _suits_winograd(g) and bits + 2 <= 8 * weight.element_size():
+            self.kernel, rows = kernels.winograd.default, _winograd_points(weight)
+        else:
+            groups = 1 if g.groups == g.channels == g.out_channels else g.groups
+            self.kernel, rows = kernels.conv.default, weight.reshape(groups, g.out_channels // groups, -1)
         panel = PANEL_BYTES // weight.element_size()
-        rows = weight.reshape(groups, g.out_channels // groups, -1)
         if missing := -rows.shape[1] % panel:
             rows = F.pad(rows, (0, 0, 0, missing))
         self.panels = rows.unflatten(1, (-1, panel)).transpose(2, 3).contiguous()
 
     def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = kernels.conv.default(x.to(self.ring), self.panels, self.bias, self.fields)
+        y: Tensor = self.kernel(x.to(self.ring), self.panels, self.bias, self.fields)
         return y
+
+
+def _suits_winograd(g: Geometry) -> bool:
+    """With fewer channels its transforms eat the gain, and on smaller images its larger weights do."""
+    plain = g.kernel == (3, 3) and g.stride == g.dilation == (1, 1) and g.groups == 1
+    return plain and min(g.channels, g.out_channels) >= 32 and min(g.out_height, g.out_width) >= 8
+
+
+def _winograd_points(weight: Tensor) -> Tensor:
+    """[16, out_channels, channels]: the kernel's transform, doubled along each axis."""
+    points = weight.permute(1, 2, 0, 3)
+    for axis in (0, 1):
+        a, b, c = points.unbind(axis)
+        points = torch.stack([2 * a, a + b + c, a - b + c, 2 * c], axis)
+    return points.flatten(0, 1)
 
 
 def gather(sources: Sequence[Tensor], index: Tensor) -> Tensor:
@@ -43,6 +64,11 @@ def gather(sources: Sequence[Tensor], index: Tensor) -> Tensor:
     joined = sources[0] if len(sources) == 1 else torch.cat(list(sources), dim=1)
     moved: Tensor = kernels.gather.default(joined, index)
     return moved
+
+
+def gather_terms(source: Tensor, index: Tensor) -> Tensor:
+    """What `gather` would sum, as [samples, terms, size]."""
+    return gather([source], index.view(1, -1)).view(len(source), *index.shape)
 
 
 def combine(sources: Sequence[Tensor], coefficients: Sequence[int], bias: Tensor | None) -> Tensor:
@@ -57,11 +83,11 @@ def combine(sources: Sequence[Tensor], coefficients: Sequence[int], bias: Tensor
     return total if bias is None else (total.unflatten(1, (-1, len(bias))) + bias).flatten(1)
 
 
-@torch.library.register_fake("secinfer::conv")
+@fakes("conv", "winograd")
 def _conv(input: Tensor, weights: Tensor, bias: Tensor | None, geometry: list[int]) -> Tensor:
     return input.new_empty(input.shape[0], geometry[3] * geometry[4] * geometry[5])
 
 
-@torch.library.register_fake("secinfer::gather")
+@fakes("gather")
 def _gather(input: Tensor, index: Tensor) -> Tensor:
     return input.new_empty(input.shape[0], index.shape[1])

@@ -10,7 +10,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from secinfer.ops.library import kernels
+from secinfer.ops.library import fakes, kernels
 
 INSTRUCTION_FIELDS = 8
 
@@ -62,7 +62,7 @@ def run_stage(
     return made
 
 
-@torch.library.register_fake("secinfer::stage")
+@fakes("stage")
 def _stage(
     program: Tensor,
     inputs: list[Tensor],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from secinfer.ops.ring import Convolution, combine, gather, ring_for
+from secinfer.ops.ring import Convolution, combine, gather, gather_terms, ring_for
 from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Result, Step, Weights
 
 _PIECE_ELEMENTS = 1 << 20  # small enough for a layer to stay in cache
@@ -16,7 +16,9 @@ class Simulator:
         self._plan, self._weights = plan, weights
         self._last_uses = plan.last_uses()
         self._convolutions: dict[Step, Convolution] = {
-            step: Convolution(step.geometry, weights[step.weight].to(_ring(step)), self._bias(step))
+            step: Convolution(
+                step.geometry, weights[step.weight].to(_ring(step)), self._bias(step), step.bits
+            )
             for step in plan.steps
             if isinstance(step, Linear)
         }
@@ -51,9 +53,9 @@ class Simulator:
             case Rescale():
                 return _rescale(step, sources[0], out_of_range).to(ring)
             case Max():
-                return _candidates(step, sources).amax(1).to(ring)
+                return gather_terms(sources[0], step.index).amax(1).to(ring)
             case Argmax():
-                candidates = _candidates(step, sources)
+                candidates = gather_terms(sources[0], step.index)
                 winners = candidates == candidates.amax(1, keepdim=True)
                 return torch.where(winners, step.labels, torch.iinfo(torch.int32).max).amin(1).to(ring)
         raise TypeError(f"{type(step).__name__} is not an operation on integers.")
@@ -64,10 +66,6 @@ class Simulator:
 
 def _ring(step: Step) -> torch.dtype:
     return ring_for(step.bits + (not step.signed))
-
-
-def _candidates(step: Max | Argmax, sources: list[Tensor]) -> Tensor:
-    return gather(sources, step.index.view(1, -1)).unflatten(1, step.index.shape)
 
 
 def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor) -> Tensor:
