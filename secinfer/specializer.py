@@ -1,7 +1,7 @@
 """Keeps a plan for each shape that a model is called with, all under one calibration."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from secinfer.batches import Call
-from secinfer.errors import RangeError
+from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend import Traced, trace
 from secinfer.plan.program import Plan
 from secinfer.quant.calibration import Observation, observe
@@ -42,7 +42,7 @@ class Specializer:
     ) -> None:
         self._model, self._argmax, self._quant = model, argmax, quant
         self._ranges, self._target, self._discard = ranges, target, discard
-        self._scales: Scales | None = quant.fixed
+        self._scales: Scales | None = None
         self._deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
 
@@ -57,7 +57,8 @@ class Specializer:
         if not groups:
             raise ValueError("calibration holds no sample.")
         joined = {shape: list(map(torch.cat, zip(*parts, strict=True))) for shape, parts in groups.items()}
-        self._adjust({shape: self._observe(shape, inputs) for shape, inputs in joined.items()}, self._target)
+        seen = {shape: self._observe(shape, inputs) for shape, inputs in joined.items()}
+        self._adjust(seen, self._target, {}, None)
         self._deferred = False
 
     def find(self, call: Call) -> Specialization:
@@ -75,16 +76,22 @@ class Specializer:
     def quantized(self, shape: Specialization, inputs: Sequence[Tensor]) -> Quantized:
         """The plan to run these inputs with."""
         if self._deferred:
-            seen = self._observe(shape, inputs)
-            if self._ranges.magnitudes and (miss := self._miss(shape, seen)):
-                warnings.warn(
-                    f"Calibrating again, because this input {miss}. Pass calibration= to settle it once.",
-                    stacklevel=6,
-                )
-            if not self._ranges.magnitudes or miss:
-                # One batch says little about the next, so leave room for it.
-                self._adjust({shape: seen}, replace(self._target, tolerance=self._target.tolerance / 2))
+            self._follow(shape, self._observe(shape, inputs))
         return self._plan(shape)
+
+    def _follow(self, shape: Specialization, seen: Observation) -> None:
+        """With no calibration given, make sure that the plan suits this input."""
+        if self._ranges.magnitudes:
+            if not (miss := self._miss(shape, seen)):
+                return
+            advice = f"Calibrating again, because this input {miss}. Pass calibration= to settle it once."
+            warnings.warn(advice, stacklevel=7)
+        # One batch says little about the next, so leave room, and keep covering earlier ones if possible.
+        roomy = replace(self._target, tolerance=self._target.tolerance / 2)
+        try:
+            self._adjust({shape: seen}, roomy, self._ranges.magnitudes, self._scales)
+        except PrecisionError:
+            self._adjust({shape: seen}, self._target, {}, None)
 
     def _observe(self, shape: Specialization, inputs: Sequence[Tensor]) -> Observation:
         graph, known = shape.traced.graph, self._ranges.inputs
@@ -98,7 +105,7 @@ class Specializer:
     def _miss(self, shape: Specialization, seen: Observation) -> str | None:
         try:
             error = self._plan(shape).error(seen)
-        except RangeError:
+        except (RangeError, PrecisionError):
             error = torch.inf
         if error == torch.inf:
             return "leaves the calibrated range"
@@ -106,13 +113,19 @@ class Specializer:
             return f"would have an error of {error:.3g}"
         return None
 
-    def _adjust(self, seen: dict[Specialization, Observation], target: Target) -> None:
-        """Widen the ranges and refine the scales. If that fails, nothing has changed."""
-        magnitudes = dict(self._ranges.magnitudes)
+    def _adjust(
+        self,
+        seen: dict[Specialization, Observation],
+        target: Target,
+        earlier: Mapping[str, float],
+        scales: Scales | None,
+    ) -> None:
+        """Widen the earlier magnitudes and refine the earlier scales. If that fails, nothing has changed."""
+        magnitudes = dict(earlier)
         for observation in seen.values():
             for key, magnitude in observation.magnitudes.items():
                 magnitudes[key] = max(magnitude, magnitudes.get(key, 0.0))
-        ranges, scales = replace(self._ranges, magnitudes=magnitudes), self._scales
+        ranges = replace(self._ranges, magnitudes=magnitudes)
         for observation in seen.values():
             if fixed := self._quant.fixed:
                 quantized = Quantized(observation.graph, ranges, fixed, target)

@@ -69,7 +69,7 @@ def multiply(builder: Builder, left: Operand, right: Operand) -> View:
 def matmul(builder: Builder, left: View | Tensor, right: View | Tensor) -> View:
     """torch.matmul of a view and a weight, in either order."""
     if isinstance(left, View) and isinstance(right, Tensor):
-        vectors = torch.atleast_2d(left.addresses)  # type: ignore[no-untyped-call]
+        vectors = torch.atleast_2d(left.addresses)
         product = _apply_matrices(builder, vectors, right[None] if right.ndim == 1 else right.mT)
     elif isinstance(left, Tensor) and isinstance(right, View):
         vectors = right.addresses[None] if right.ndim == 1 else right.addresses.mT
@@ -138,7 +138,7 @@ def _per_channel(
     builder: Builder, view: View, constant: Tensor, emit: Callable[[int, int, Tensor], int]
 ) -> View:
     """Meet each element with its broadcast partner. The axes along which `constant` varies are channels."""
-    addresses, _ = torch.broadcast_tensors(view.addresses, constant)  # type: ignore[no-untyped-call]
+    addresses, _ = torch.broadcast_tensors(view.addresses, constant)
     varying = [axis for axis in range(-constant.ndim, 0) if constant.shape[axis] > 1]
     last = list(range(-len(varying), 0))
     channels_last = addresses.movedim(varying, last)
@@ -150,7 +150,7 @@ def _per_channel(
 def _apply_matrices(builder: Builder, vectors: Tensor, matrices: Tensor) -> Tensor:
     """The addresses of [..., rows, in] times the transpose of [..., out, in], with broadcasting."""
     outputs, inputs = matrices.shape[-2:]
-    stack = torch.broadcast_shapes(vectors.shape[:-2], matrices.shape[:-2])  # type: ignore[no-untyped-call]
+    stack = torch.broadcast_shapes(vectors.shape[:-2], matrices.shape[:-2])
     # Each matrix of a stack is one group of the map.
     varying = [axis for axis in range(-matrices.ndim, -2) if matrices.shape[axis] > 1]
     beside_channels = list(range(-len(varying) - 1, -1))

@@ -140,7 +140,7 @@ class Builder:
         """The sum of the views, broadcast together, each times a public number."""
         if not all(map(math.isfinite, coefficients)):
             raise Refusal("a multiplier is infinite or NaN")
-        broadcast = torch.broadcast_tensors(*(view.addresses for view in views))  # type: ignore[no-untyped-call]
+        broadcast = torch.broadcast_tensors(*(view.addresses for view in views))
         terms = [(View(term), float(c)) for term, c in zip(broadcast, coefficients, strict=True) if c != 0]
         if not terms:
             return View.zeros(broadcast[0].shape)
@@ -191,7 +191,7 @@ class Builder:
     def _in_one_node(self, view: View) -> View:
         if len(view.sources()) <= 1:
             return view
-        distinct, positions = view.addresses.unique(return_inverse=True)  # type: ignore[no-untyped-call]
+        distinct, positions = view.addresses.unique(return_inverse=True)
         return View.of(self.node_of(View(distinct)), positions)
 
     def _index(self, terms: View) -> tuple[list[int], Tensor]:

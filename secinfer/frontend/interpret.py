@@ -52,7 +52,7 @@ class _Interpreter:
 
     def run(self, names: Sequence[str]) -> list[View]:
         for node, name in zip(self._exported.inputs, names, strict=True):
-            self.builder.origin = Origin(name, f"input {name}")
+            self.builder.origin = Origin(name, f"argument {name!r}")
             traced = node.meta["val"]
             self._values[node] = self._conformed(self.builder.input(self._shape(traced)), traced)
         last_uses = {source: node for node in self._exported.calls for source in node.all_input_nodes}

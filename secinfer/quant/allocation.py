@@ -19,6 +19,8 @@ _KEPT_BIT = 0.5
 _WIDE_ELEMENT = 15.0
 _WIDE_MULTIPLY_ADD = 0.2
 
+_UNSEEN_BITS = 6  # for the gap between a declared range and typical values
+
 
 class _Path(NamedTuple):
     """The roundings whose units multiply in one term of a sum, which is `slack` bits coarser than the sum."""
@@ -80,9 +82,9 @@ class Allocator:
         # What calibration barely exercised keeps some bits of its own, as other inputs may need it.
         own = exponent_for(self._roundings[r].magnitude, self._target.tolerance_bits)
         if not self._gains[r]:
-            return own
+            return own + _UNSEEN_BITS
         alone = math.ceil(math.log2(self._gains[r] / error**2) / 2)
-        return max(alone, min(own, alone + 6)) if self._roundings[r].magnitude else alone
+        return max(alone, min(own, alone + _UNSEEN_BITS)) if self._roundings[r].magnitude else alone
 
     def _bit_cost(self, r: int, extra: list[int]) -> float:
         before = sum(accumulator.cost(extra, self._target) for accumulator in self._widened[r])

@@ -106,8 +106,10 @@ class Lowering:
         self.roundings.append(Rounding(site, at, len(self.steps), unit / x.unit, magnitude))
         weight = _round(node.weight, unit / x.unit)
         bias = None if node.bias is None else _round(node.bias, unit)
-        names = self._keep("weight", weight), self._keep("bias", bias)
-        step = partial(integer.Linear, geometry=node.geometry, weight=names[0], bias=names[1])
+        bias_name = None if bias is None else self._keep("bias", bias)
+        step = partial(
+            integer.Linear, geometry=node.geometry, weight=self._keep("weight", weight), bias=bias_name
+        )
         return self._emit(
             step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
         )
@@ -146,12 +148,12 @@ class Lowering:
         if coefficients == [1] and bias is None:
             return replace(sources[0], unit=unit)
         terms = [x.bounds.times(c) for c, x in zip(coefficients, sources, strict=True)]
-        name = self._keep("bias", bias)
+        name, bias_size = None, 0
         if bias is not None:
+            name, bias_size = self._keep("bias", bias), len(bias)
             terms.append(Interval.around(map(int, bias.aminmax())))
         signed = bias is not None or min(coefficients) < 0 or any(x.signed for x in sources)
         result = Fixed(0, unit, sum_bounds(terms), signed, inexact or any(x.accumulator for x in sources))
-        bias_size = 0 if bias is None else len(bias)
         step = partial(integer.Add, coefficients=tuple(coefficients), bias=name, bias_size=bias_size)
         return self._emit(step, sources, self.steps[sources[0].at].size, result)
 
@@ -186,10 +188,8 @@ class Lowering:
         self.steps.append(step(tuple(x.at for x in sources), size, bits, result.signed, self._where))
         return replace(result, at=len(self.steps) - 1)
 
-    def _keep(self, kind: str, values: Tensor | None) -> str | None:
+    def _keep(self, kind: str, values: Tensor) -> str:
         """Store whole numbers as a weight of the next step, and name them."""
-        if values is None:
-            return None
         bits = int(min(_magnitude(values), 2.0**100)).bit_length() + 1
         self._check_width(bits)
         name = f"{len(self.steps)}.{kind}"

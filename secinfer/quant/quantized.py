@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +42,8 @@ class Quantized:
             encoded.append(torch.empty(x.shape, dtype=ring_for(step.bits + 1)))
             piece = max(1, _PIECE_ELEMENTS // step.size)
             for part, out in zip(x.split(piece), encoded[-1].split(piece), strict=True):
-                out.copy_(part.to(torch.float64, copy=True).div_(self._values[at].unit).round_())
+                # torch's round would wake its threads, which then spin while the servers need the cores.
+                out.numpy()[:] = np.rint(part.double().numpy() / self._values[at].unit)
         return encoded
 
     def decode(self, result: Result) -> list[Tensor]:

@@ -28,8 +28,12 @@ class Format:
     bits: int
 
     @property
+    def product_bits(self) -> int:
+        return self.bits + 1  # a product holds twice its value
+
+    @property
     def ring(self) -> torch.dtype:
-        return ring_for(self.bits + 1)  # a product holds twice its value
+        return ring_for(self.product_bits)
 
 
 def choose_formats(plan: Plan) -> list[Format]:

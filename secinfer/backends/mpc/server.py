@@ -11,7 +11,7 @@ from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, R
 from secinfer.backends.mpc.trio.party import Party, receive_shares, summand
 from secinfer.crypto.parameters import DIGEST_BITS
 from secinfer.net.links import Links
-from secinfer.ops.ring import Convolution, combine, gather
+from secinfer.ops.ring import Convolution, combine, gather, gather_terms
 from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale
 
 
@@ -29,7 +29,9 @@ class MpcServer(Server):
             if isinstance(step, Linear):
                 weight = next(weights)
                 bias = summand(next(weights), Form.FACTOR, links) if step.bias else None
-                self.convolutions[at] = Convolution(step.geometry, weight, bias)
+                self.convolutions[at] = Convolution(
+                    step.geometry, weight, bias, self.formats[at].product_bits
+                )
             elif isinstance(step, Add) and step.bias:
                 self.biases[at] = _as_form(next(weights), Form.FACTOR, self.formats[at], links)
 
@@ -102,7 +104,7 @@ class _Call:
         (source,) = step.sources
         given = Format(self._formats[source].form, bits)
         x = self._convert(self._shares[source], given, Format(Form.MASKED, bits), 0)
-        return gather([x], step.index.view(1, -1)).unflatten(1, step.index.shape)
+        return gather_terms(x, step.index)
 
     def _tournament(self, candidates: Tensor, bits: int) -> Tensor:
         masked = Format(Form.MASKED, bits)

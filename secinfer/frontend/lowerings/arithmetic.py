@@ -53,4 +53,4 @@ def divide(builder: Builder, dividend: Operand, divisor: Operand, rounding_mode:
 @lowers(aten.maximum, aten.max.other, acts_on=no_axis)
 def maximum(builder: Builder, left: View | torch.Tensor, right: View | torch.Tensor) -> View:
     ways = [affine.as_view(builder, operand).addresses for operand in (left, right)]
-    return builder.maximum(View(torch.stack(torch.broadcast_tensors(*ways))))  # type: ignore[no-untyped-call]
+    return builder.maximum(View(torch.stack(torch.broadcast_tensors(*ways))))

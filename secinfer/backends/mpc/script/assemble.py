@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from secinfer.backends.mpc.script.timetable import Place, Route, Timetable, as_held, is_computed
-from secinfer.backends.mpc.script.values import Bit, Script, Value
+from secinfer.backends.mpc.script.timetable import Place, Route, Timetable, as_held
+from secinfer.backends.mpc.script.values import Value
 from secinfer.ops.stage import INSTRUCTION_FIELDS, Opcode
-
-_WRITES_BUFFER = (Opcode.STORE, Opcode.WRITE)
 
 
 @dataclass(frozen=True)
@@ -28,13 +26,12 @@ class Stage:
 class Assembler:
     """`seeds` lists the groups whose seeds the party holds, in the order of its round keys."""
 
-    def __init__(
-        self, script: Script, timetable: Timetable, party: int, now: int, seeds: Sequence[tuple[int, ...]]
-    ) -> None:
+    def __init__(self, timetable: Timetable, party: int, now: int, seeds: Sequence[tuple[int, ...]]) -> None:
+        script = timetable.script
         self._word_bits = script.word_bits
         self._layouts = timetable.layouts
-        self._uses = timetable.uses[party]
-        self._party, self._now, self._seeds = party, now, seeds
+        self._uses, self._due = timetable.uses[party], timetable.due[party, now]
+        self._party, self._seeds = party, seeds
         self._code: list[list[int]] = []
         self._inputs: list[Hashable] = []
         self._outputs: dict[Hashable, int] = {}
@@ -57,24 +54,18 @@ class Assembler:
     def assemble(self) -> Stage | None:
         if not self._outputs:
             return None
-        due = {
-            value for value, rounds in self._uses.items() if is_computed(value) and min(rounds) == self._now
-        }
-        order = sorted(due | self._exits.keys(), key=lambda value: value.position)
-        operands = {v: [as_held(x, self._party) for x in v.operands] if v in due else [] for v in order}
+        order = sorted(self._due | self._exits.keys(), key=lambda value: value.position)
+        operands = {v: [as_held(x, self._party) for x in v.operands] if v in self._due else [] for v in order}
         last_use = {operand: value for value in order for operand in (value, *operands[value])}
         for value in order:
-            if value in due:
+            if value in self._due:
                 self._compute(value, operands[value], last_use)
             for buffer, place in self._exits.get(value, ()):
                 self._write(value, buffer, place)
             if last_use[value] is value:
                 self._release(value)
-        code = np.zeros((len(self._code), INSTRUCTION_FIELDS), dtype=np.uint32)
-        for row, fields in zip(code, self._code, strict=True):
-            if fields[0] in _WRITES_BUFFER:
-                fields[2] += len(self._inputs)
-            row[: len(fields)] = fields
+        code = np.array(self._code, dtype=np.uint32)
+        code[np.isin(code[:, 0], (Opcode.STORE, Opcode.WRITE)), 2] += len(self._inputs)
         program = torch.from_numpy(code.view(np.int32))
         return Stage(program, self._inputs, list(self._outputs), list(self._outputs.values()))
 
@@ -84,7 +75,7 @@ class Assembler:
         for operand in dict.fromkeys(operands):
             if last_use[operand] is value:
                 self._release(operand)
-        target = self._registers[value] = self._allocate(self._rows(value))
+        target = self._registers[value] = self._allocate(value.rows)
         match value.opcode:
             case Opcode.COPY:
                 self._emit(Opcode.COPY, target, sources[0] + value.constants[0])
@@ -101,7 +92,7 @@ class Assembler:
     def _fetch(self, value: Value) -> int:
         if value in self._registers:
             return self._registers[value]
-        rows = self._rows(value)
+        rows = value.rows
         target = self._registers[value] = self._allocate(rows)
         if value.opcode is Opcode.LOAD:
             self._emit(Opcode.LOAD, target, self._input(("argument", *value.constants)))
@@ -123,21 +114,18 @@ class Assembler:
         if place is None:
             self._emit(Opcode.STORE, source, buffer)
             return
-        packed = source if place.rows == self._rows(value) else self._scratch()
+        packed = source if place.rows == value.rows else self._scratch()
         if packed != source:
             self._emit(Opcode.PACK, packed, source, place.rows)
         self._emit(Opcode.WRITE, packed, buffer, *place)
 
     def _emit(self, opcode: Opcode, *fields: int) -> None:
-        self._code.append([opcode, *fields])
+        self._code.append([opcode.value, *fields] + [0] * (INSTRUCTION_FIELDS - 1 - len(fields)))
 
     def _input(self, name: Hashable) -> int:
         if name not in self._inputs:
             self._inputs.append(name)
         return self._inputs.index(name)
-
-    def _rows(self, value: Value) -> int:
-        return 1 if isinstance(value, Bit) else self._word_bits
 
     def _allocate(self, rows: int) -> int:
         if self._free[rows]:
@@ -146,7 +134,7 @@ class Assembler:
         return self._rows_used - rows
 
     def _release(self, value: Value) -> None:
-        self._free[self._rows(value)].append(self._registers.pop(value))
+        self._free[value.rows].append(self._registers.pop(value))
 
     def _scratch(self) -> int:
         """A word register that is good until the next allocation."""

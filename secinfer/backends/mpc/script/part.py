@@ -7,7 +7,6 @@ from torch import Tensor
 
 from secinfer.backends.mpc.script.assemble import Assembler, Stage
 from secinfer.backends.mpc.script.timetable import Route, Timetable
-from secinfer.backends.mpc.script.values import Script
 from secinfer.net.links import Links
 from secinfer.ops.stage import row_bytes, run_stage
 
@@ -23,14 +22,13 @@ class Part:
     """It is public, and holds nothing from one run to the next."""
 
     def __init__(
-        self, script: Script, party: int, names: Sequence[str], seeds: Sequence[tuple[int, ...]]
+        self, timetable: Timetable, party: int, names: Sequence[str], seeds: Sequence[tuple[int, ...]]
     ) -> None:
-        timetable = Timetable(script)
+        script = timetable.script
         self._word_bits = script.word_bits
         self._results = [("result", slot) for slot, (words, _) in enumerate(script.results) if party in words]
         self._rounds: list[_Round] = []
-        last = max(at for uses in timetable.uses.values() for rounds in uses.values() for at in rounds)
-        for now in range(last + 1):
+        for now in range(timetable.rounds):
             routes = [
                 route for route in timetable.layouts if route.round == now and route.sender != route.receiver
             ]
@@ -40,7 +38,7 @@ class Part:
                 for route in routes
                 if route.receiver == party
             }
-            stage = Assembler(script, timetable, party, now, seeds).assemble()
+            stage = Assembler(timetable, party, now, seeds).assemble()
             if stage or receives:
                 self._rounds.append(_Round(stage, sends, receives))
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from secinfer.backends.mpc.script.values import Bit, Script, Value
+from secinfer.backends.mpc.script.values import Script, Value
 from secinfer.ops.stage import Opcode
 
 
@@ -44,13 +44,14 @@ def as_held(value: Value, party: int) -> Value:
     return value
 
 
-def is_computed(value: Value) -> bool:
+def _is_computed(value: Value) -> bool:
     """Arguments, messages and random values are fetched afresh in each round that uses them."""
     return value.opcode not in (Opcode.LOAD, Opcode.READ, Opcode.RANDOM)
 
 
 class Timetable:
     def __init__(self, script: Script) -> None:
+        self.script = script
         # For each party and value, the rounds that use it. The first of them computes it.
         self.uses: dict[int, dict[Value, set[int]]] = {party: defaultdict(set) for party in script.start}
         carried: dict[Route, list[tuple[int, Value, int]]] = defaultdict(list)
@@ -69,13 +70,16 @@ class Timetable:
                 else:
                     for operand in value.operands:
                         self._use(operand, party, first)
+        # For each party and round, the values that it computes.
+        self.due: dict[tuple[int, int], set[Value]] = defaultdict(set)
         for party, uses in self.uses.items():
             _split_planes_at_once(uses, party)
-            for value, rounds in uses.items():
-                if is_computed(value) and len(rounds) > 1:
-                    first, second, *_ = sorted(rounds)
-                    rows = 1 if isinstance(value, Bit) else script.word_bits
-                    carried[Route(first, party, party)].append((second, value, rows))
+            for value in filter(_is_computed, uses):
+                first, *later = sorted(uses[value])
+                self.due[party, first].add(value)
+                if later:
+                    carried[Route(first, party, party)].append((later[0], value, value.rows))
+        self.rounds = 1 + max(max(rounds) for uses in self.uses.values() for rounds in uses.values())
         self.layouts = {route: _lay_out(entries) for route, entries in sorted(carried.items())}
 
     def _use(self, value: Value, party: int, at: int) -> None:

@@ -36,6 +36,7 @@ class Value:
         self.opcode = opcode
         self.operands = operands
         self.constants = constants
+        self.rows = 1 if isinstance(self, Bit) else script.word_bits
         self.position = len(script.values)
         self.ready: dict[int, int] = {}  # for each party that can hold it, the first round in which it can
         self.message: Message | None = None

@@ -10,6 +10,7 @@ from secinfer.backends.base import CLIENT
 from secinfer.backends.mpc.formats import Form, Spec
 from secinfer.backends.mpc.layers import Layer
 from secinfer.backends.mpc.script.part import Part
+from secinfer.backends.mpc.script.timetable import Timetable
 from secinfer.backends.mpc.trio.bits import P0, P1, P2
 from secinfer.backends.mpc.trio.words import Shares
 from secinfer.crypto.generator import Generator, fresh_seed
@@ -40,7 +41,7 @@ def receive_shares(specs: Sequence[Spec], links: Links) -> Iterator[Tensor]:
 
 def reconstruct(shape: tuple[int, ...], links: Links) -> Tensor:
     """The client's side of `Party.reveal`."""
-    mask, known = (links.receive(SERVERS[party], shape, torch.int64) for party in (P0, P1))
+    known, mask = (links.receive(SERVERS[party], shape, torch.int64) for party in (P1, P0))
     return known - mask
 
 
@@ -95,6 +96,12 @@ def _pairs_of(party: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=4096)
 def _compile(layer: Layer, party: int) -> Part:
+    return Part(_write(layer), party, SERVERS, _pairs_of(party))
+
+
+@lru_cache(maxsize=64)
+def _write(layer: Layer) -> Timetable:
+    """Parties that share a process share this work."""
     shares = Shares(layer.word_bits, layer.adder.fan_in)
     layer.write(shares)
-    return Part(shares.script, party, SERVERS, _pairs_of(party))
+    return Timetable(shares.script)
