@@ -98,6 +98,7 @@ GEOMETRIES = {
     "dilated": Geometry(6, 6, 2, 8, 4, 9, (3, 2), (1, 2), (3, 2), (2, 3)),
     "grouped": Geometry(4, 4, 6, 2, 2, 21, (3, 3), groups=3),
     "depthwise": Geometry(4, 5, 35, 4, 3, 35, (3, 3), (1, 2), (1, 1), groups=35),
+    "winograd": Geometry(10, 9, 35, 9, 9, 33, (3, 3), padding=(0, 1)),
     "all padding": Geometry(1, 1, 4, 5, 5, 3, padding=(2, 2)),
 }
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from secinfer import Trio
-from secinfer.ops.library import instruction_set, instruction_sets
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
@@ -21,12 +20,6 @@ def session(request):
     session = Session(request.param, "threads")
     yield session
     session.close()
-
-
-@pytest.fixture(params=instruction_sets())
-def _every_instruction_set(request):
-    with instruction_set(request.param):
-        yield
 
 
 def assert_conforms(session, sketch, plan, inputs):

@@ -1,0 +1,93 @@
+"""Proves, from the scripts themselves, that no server's view depends on a secret.
+
+Every message must be its content plus a one-time pad: a fresh random value that the receiver cannot
+compute, and that no earlier message to that receiver depends on. Then, message by message, what a server
+receives is uniform given all that it already holds, so no combination with its own state leaks either.
+"""
+
+import itertools
+
+import pytest
+
+from secinfer.backends.mpc.formats import Form, Format
+from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, RescaleLayer, Verdict
+from secinfer.backends.mpc.script.values import Script, Word
+from secinfer.backends.mpc.trio.words import Shares
+from secinfer.ops.stage import Opcode
+
+MASKED = Format(Form.MASKED, 14)
+LAYERS = [
+    layer
+    for adder, form, result in itertools.product(Adder, Form, [MASKED, Format(Form.FACTOR, 40)])
+    for layer in (
+        RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, True),
+        RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, False),
+        RescaleLayer(adder, Format(form, 13), result, 0, 13, 13, True),
+        Convert(adder, Format(form, 14), result, -4096),
+        Release(adder, Format(form, 14), MASKED, guarded=True),
+    )
+]
+LAYERS += [Larger(adder, MASKED, MASKED) for adder in Adder]
+LAYERS += [Verdict(adder, Format(Form.SUM, 64), BIT) for adder in Adder]
+
+# For each instruction, the operands that it passes on one-to-one whatever the others are.
+INVERTIBLE = {
+    Opcode.ADD: (0, 1),
+    Opcode.SUBTRACT: (0, 1),
+    Opcode.XOR: (0, 1),
+    Opcode.MULTIPLY_ADD: (0,),
+    Opcode.XOR_AND: (0,),
+    Opcode.NOT: (0,),
+}
+
+
+def unpadded_messages(script):
+    depends, pads = {}, {}
+    exposed = {party: set() for party in script.start}
+    for value in script.values:
+        operands = value.operands
+        depends[value] = set().union(*(depends[x] for x in operands))
+        pads[value] = set()
+        if value.opcode is Opcode.RANDOM:
+            depends[value], pads[value] = {value}, {value}
+        for at in INVERTIBLE.get(value.opcode, ()):
+            pads[value] |= pads[operands[at]].difference(
+                *(depends[x] for x in operands[:at] + operands[at + 1 :])
+            )
+        if message := value.message:
+            fresh = pads[operands[0]] - exposed[message.receiver]
+            if all(message.receiver in pad.ready for pad in fresh):
+                yield message
+            exposed[message.receiver] |= depends[value]
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+def test_every_message_has_a_pad_of_its_own(layer):
+    shares = Shares(layer.word_bits, layer.adder.fan_in)
+    layer.write(shares)
+    assert not list(unpadded_messages(shares.script))
+    assert all(value.message.receiver != 0 for value in shares.script.values if value.message)
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda script, x, pad: [x],
+        lambda script, x, pad: [x + script.random(Word, (1, 2))],
+        lambda script, x, pad: [x + pad, x * 3 + pad],
+        lambda script, x, pad: [x + pad * 2],
+        lambda script, x, pad: [x + pad - pad],
+    ],
+    ids=["no pad", "a pad that the receiver has", "a pad used twice", "an even pad", "a pad that cancels"],
+)
+def test_the_proof_finds_leaks(leak):
+    script = Script({0: 0, 1: 0, 2: 0}, 32)
+    for message in leak(script, script.argument(0, (1,)), script.random(Word, (0, 1))):
+        script.send(message, 1, 2, 32)
+    assert len(list(unpadded_messages(script))) == 1
+
+
+def test_a_script_cannot_mix_two_parties_secrets():
+    script = Script({0: 0, 1: 0}, 32)
+    with pytest.raises(ValueError, match="No party holds"):
+        script.argument(0, (0,)) + script.argument(0, (1,))

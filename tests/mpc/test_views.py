@@ -1,0 +1,127 @@
+"""What the parties really receive, on all-zero and on random secrets."""
+
+import copy
+import os
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from secinfer import Trio
+from secinfer.backends.base import CLIENT
+from secinfer.backends.mpc.trio import party
+from secinfer.crypto.generator import Generator, fresh_seed
+from tests.conformance.plans import Sketch
+from tests.mpc.views import record
+
+SAMPLES = 2048
+
+
+@pytest.fixture
+def seeded(monkeypatch):
+    """Seeds in place of the operating system's, so that the statistics are the same every time."""
+    source = random.Random(0)
+    monkeypatch.setattr(
+        party, "fresh_seed", lambda: torch.tensor(list(source.randbytes(16)), dtype=torch.uint8)
+    )
+
+
+def small_model(zero, samples=SAMPLES):
+    """It has every kind of layer, and its random samples often leave their range."""
+    sketch = Sketch()
+    hidden = sketch.rescale(sketch.dense(sketch.input(64, 8), 4, 8), 6, kept=11, rectify=True)
+    scores = sketch.dense(sketch.max(hidden, 2, 2), 2, 6)
+    plan = sketch.plan(scores, sketch.argmax(scores, 2, 1))
+    keep = int(not zero)
+    return (
+        plan,
+        {name: w * keep for name, w in sketch.weights.items()},
+        [x * keep for x in sketch.samples(samples)],
+    )
+
+
+def bias(data):
+    """How many standard deviations the count of set bits is from one half."""
+    bits = np.unpackbits(data.numpy().view(np.uint8))
+    return abs(2 * int(bits.sum()) - len(bits)) / len(bits) ** 0.5
+
+
+@pytest.mark.parametrize("adder", ["ripple", "prefix"])
+@pytest.mark.usefixtures("seeded")
+def test_servers_receive_uniform_bytes_of_fixed_lengths(adder):
+    zeros, randoms = (record(Trio(adder), *small_model(zero))[0] for zero in (True, False))
+    for name in (CLIENT, *Trio.servers):
+        assert [(peer, len(m)) for peer, m in zeros[name]] == [(peer, len(m)) for peer, m in randoms[name]]
+    for view in (zeros, randoms):
+        assert [(peer, len(m)) for peer, m in view["server0"]] == [(CLIENT, 16)] * 2
+        assert max(bias(message) for name in Trio.servers for _, message in view[name]) < 6
+
+
+@pytest.mark.parametrize("name", ["server1", "server2"])
+@pytest.mark.usefixtures("seeded")
+def test_no_pad_repeats_within_a_call_or_across_calls(name):
+    # With zero secrets, a pad that came twice would show as a repeated word.
+    views, _ = record(Trio(), *small_model(zero=True), calls=2)
+    words = np.concatenate([m.numpy()[: len(m) // 8 * 8].view(np.uint64) for _, m in views[name]])
+    assert len(words) > 100_000
+    assert len(np.unique(words)) == len(words)
+
+
+@pytest.mark.usefixtures("seeded")
+def test_a_message_stays_uniform_beside_the_one_that_crosses_it():
+    views, _ = record(Trio(), *small_model(zero=True))
+    heard, sent = (
+        [m for peer, m in views[name] if peer == other and len(m) > 16]
+        for name, other in (("server1", "server2"), ("server2", "server1"))
+    )
+    assert len(heard) > 10
+    for a, b in zip(heard, sent, strict=True):
+        assert (
+            max(
+                bias(a ^ b),
+                *(bias(op(a.view(torch.int32), b.view(torch.int32))) for op in (torch.add, torch.sub)),
+            )
+            < 6
+        )
+
+
+def test_the_client_gets_only_the_outputs_and_one_bit():
+    plan, weights, inputs = small_model(zero=False)
+    views, result = record(Trio(), plan, weights, inputs)
+    known, mask = (message.view(torch.int64).view(SAMPLES, -1) for _, message in views[CLIENT])
+    widths = torch.tensor(
+        [plan.steps[at].bits for at in plan.outputs for _ in range(plan.steps[at].size)] + [1]
+    )
+    assert not (torch.cat([known, mask]) >> widths).any()
+    assert 100 < result.out_of_range.sum() < SAMPLES - 100
+    assert torch.equal(known[result.out_of_range], mask[result.out_of_range]), (
+        "zeroed before they were opened"
+    )
+    ones = (mask[:, :, None] >> torch.arange(64) & 1).float().mean(0)[torch.arange(64) < widths[:, None]]
+    assert (ones - 0.5).abs().max() < 0.08
+
+
+def test_no_generator_of_torch_numpy_or_python_changes_a_message():
+    def messages():
+        torch.manual_seed(0)
+        np.random.seed(0)
+        random.seed(0)
+        views, _ = record(Trio(), *small_model(zero=True, samples=64))
+        return {message.numpy().tobytes() for view in views.values() for _, message in view}
+
+    assert not messages() & messages()
+
+
+def test_each_pair_of_servers_has_a_seed_of_its_own_for_each_call(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(os, "urandom", lambda size, real=os.urandom: drawn.append(real(size)) or drawn[-1])
+    views, _ = record(Trio(), *small_model(zero=True, samples=64), calls=2)
+    seeds = [m.numpy().tobytes() for view in views.values() for _, m in view if m.numpy().tobytes() in drawn]
+    # One for the weights; then for each call, one for the inputs and one for each pair. Each is sent once.
+    assert len(drawn) == len(set(drawn)) == len(seeds) == 1 + 2 * 4
+
+
+def test_a_generator_refuses_to_be_copied():
+    with pytest.raises(TypeError, match="repeat its masks"):
+        copy.deepcopy(Generator(fresh_seed()))
