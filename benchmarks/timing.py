@@ -32,3 +32,10 @@ def yardstick() -> float:
     seconds = statistics.median(timings(lambda: model(images), 21))
     torch.set_num_threads(threads)
     return seconds
+
+
+def peer_scale() -> float:
+    """What to multiply a peer's time by."""
+    scale = (seconds := yardstick()) / BASELINE_YARDSTICK
+    print(f"The yardstick takes {seconds * 1e3:.1f} ms, so the peers' times are scaled by {scale:.2f}.\n")
+    return scale

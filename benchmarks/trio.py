@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
-from benchmarks.timing import BASELINE_YARDSTICK, timings, yardstick
+from benchmarks.table import Table
+from benchmarks.timing import peer_scale, timings
 
 
 class Peer(NamedTuple):
@@ -68,14 +69,7 @@ def largest_party() -> str:
 
 
 def main(names: list[str]) -> None:
-    scale = yardstick() / BASELINE_YARDSTICK
-    print(
-        f"Yardstick {scale * BASELINE_YARDSTICK * 1e3:.1f} ms, so the peers' times are scaled by {scale:.2f}.\n"
-    )
-    print(
-        "| model | batch | launch | ms | MB | rounds | MB a party | peer | its ms, scaled | its MB | speed-up |"
-    )
-    print("| --- " * 11 + "|")
+    scale, table = peer_scale(), Table()
     for name in names:
         case = CASES[name]
         data = case.data()
@@ -85,11 +79,20 @@ def main(names: list[str]) -> None:
                 assert torch.equal(secure(x), secure.simulate(x))
                 seconds, run = min(timings(partial(secure, x), 5)), secure.last_run
                 assert run is not None
-                print(
-                    f"| {name} | {peer.batch} | {case.launch} | {seconds * 1e3:.0f} "
-                    f"| {(run.offline.bytes + run.online.bytes) / 1e6:.1f} | {run.online.rounds} | {largest_party()} "
-                    f"| {peer.name} | {peer.seconds * scale * 1e3:.0f} | {peer.megabytes} "
-                    f"| {peer.seconds * scale / seconds:.1f}x |"
+                table.row(
+                    {
+                        "model": name,
+                        "batch": peer.batch,
+                        "launch": case.launch,
+                        "ms": round(seconds * 1e3),
+                        "MB": round((run.offline.bytes + run.online.bytes) / 1e6, 1),
+                        "rounds": run.online.rounds,
+                        "MB a server": largest_party(),
+                        "peer": peer.name,
+                        "its ms, scaled": round(peer.seconds * scale * 1e3),
+                        "its MB": peer.megabytes,
+                        "speed-up": f"{peer.seconds * scale / seconds:.1f}x",
+                    }
                 )
 
 
