@@ -47,7 +47,7 @@ def judged(graph: Graph) -> list[int]:
     return list(dict.fromkeys(node for output in graph.outputs for node in scores.get(output, [output])))
 
 
-def piece_size(graph: Graph) -> int:
+def _piece_size(graph: Graph) -> int:
     return max(1, _PIECE_ELEMENTS // max(node.size for node in graph.nodes))
 
 
@@ -68,7 +68,7 @@ def run_graph(graph: Graph, inputs: Sequence[Tensor]) -> Iterator[Tensor]:
 def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
     magnitudes = dict.fromkeys((node.origin.key for node in graph.nodes), 0.0)
     expected: dict[int, list[Tensor]] = {at: [] for at in judged(graph)}
-    for piece in zip(*(x.split(piece_size(graph)) for x in inputs), strict=True):
+    for piece in zip(*(x.split(_piece_size(graph)) for x in inputs), strict=True):
         for at, value in enumerate(run_graph(graph, piece)):
             origin = graph.nodes[at].origin
             low, high = map(float, value.aminmax())

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from secinfer.frontend.graph import Add, Graph, Linear, Node, Relu
-from secinfer.quant.calibration import Observation, judged, piece_size, run_graph, spread
+from secinfer.quant.calibration import Observation, judged, run_graph, spread
 from secinfer.quant.lower import Rounding
 
 _MOST_SAMPLES = 256
+_MOST_ELEMENTS = 1 << 25  # the backward pass keeps every value
 _FEWEST_OUTPUTS = 64  # fewer signs than this make a noisy estimate
 
 
@@ -24,7 +25,8 @@ _FEWEST_OUTPUTS = 64  # fewer signs than this make a noisy estimate
 def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list[float]:
     """For each rounding, the g for which a unit u adds g u^2 to the squared relative error."""
     total = len(observation.inputs[0])
-    stride = math.ceil(total / min(_MOST_SAMPLES, 2 * piece_size(observation.graph)))
+    affordable = _MOST_ELEMENTS // sum(node.size for node in observation.graph.nodes)
+    stride = math.ceil(total / max(1, min(_MOST_SAMPLES, affordable)))
     inputs = [
         x[::stride].to(torch.promote_types(x.dtype, torch.float32), copy=True) for x in observation.inputs
     ]
