@@ -34,8 +34,10 @@ class TileRunner {
       case Opcode::kStore:
         return wide(i) ? store_words(out, words<uint64_t>(i)) : store_words(out, words<uint32_t>(i));
       case Opcode::kRead:
+        prefetch_next_tile<0>(i);
         return copy_rows(rows(i), lanes_, reinterpret_cast<Word*>(out), kRowLanes, i.b);
       case Opcode::kWrite:
+        prefetch_next_tile<1>(i);
         return copy_rows(reinterpret_cast<Word*>(out), kRowLanes, rows(i), lanes_, i.b);
       case Opcode::kRandom:
         return job_.keystream({job_.round_keys + int64_t{i.a} * kRoundKeyBytes, job_.nonce},
@@ -148,6 +150,15 @@ class TileRunner {
   SECINFER_INLINE Word* rows(const Instruction& i) const {
     return static_cast<Word*>(job_.buffers[i.a].data) + i.c * all_lanes_ + tile_ * kRowLanes * i.d +
            i.e * lanes_;
+  }
+
+  // A tile touches its buffers in short bursts, which the processor's own prefetcher does not foresee.
+  template <int kForWriting>
+  SECINFER_INLINE void prefetch_next_tile(const Instruction& i) const {
+    if ((tile_ + 2) * kTileElements > job_.elements) return;
+    const Word* next = rows(i) + kRowLanes * i.d;
+    for (int line = 0; line < 2 * i.b; ++line)
+      __builtin_prefetch(next + line * kRowLanes / 2, kForWriting, 2);
   }
 
   SECINFER_INLINE void copy_rows(const Word* in, int64_t in_stride, Word* out, int64_t out_stride,

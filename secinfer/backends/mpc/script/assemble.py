@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from secinfer.backends.mpc.script.timetable import Place, Route, Timetable, as_held
+from secinfer.backends.mpc.script.timetable import Place, Timetable
 from secinfer.backends.mpc.script.values import Value
 from secinfer.ops.stage import INSTRUCTION_FIELDS, Opcode
 
@@ -30,7 +30,7 @@ class Assembler:
         script = timetable.script
         self._word_bits = script.word_bits
         self._layouts = timetable.layouts
-        self._uses, self._due = timetable.uses[party], timetable.due[party, now]
+        self._timetable, self._due = timetable, timetable.due[party, now]
         self._party, self._seeds = party, seeds
         self._code: list[list[int]] = []
         self._inputs: list[Hashable] = []
@@ -44,18 +44,20 @@ class Assembler:
         for route, layout in self._layouts.items():
             if (route.round, route.sender) == (now, party):
                 for value, place in layout.places.items():
-                    self._exits[as_held(value, party)].append((len(self._outputs), place))
+                    self._exits[value.operands[0] if value.message else value].append(
+                        (len(self._outputs), place)
+                    )
                 self._outputs[route] = layout.rows
         for slot, (words, ring_bits) in enumerate(script.results):
             if party in words and words[party].ready[party] == now:
-                self._exits[as_held(words[party], party)].append((len(self._outputs), None))
+                self._exits[words[party]].append((len(self._outputs), None))
                 self._outputs["result", slot] = -ring_bits
 
     def assemble(self) -> Stage | None:
         if not self._outputs:
             return None
         order = sorted(self._due | self._exits.keys(), key=lambda value: value.position)
-        operands = {v: [as_held(x, self._party) for x in v.operands] if v in self._due else [] for v in order}
+        operands = {v: v.operands if v in self._due else () for v in order}
         last_use = {operand: value for value in order for operand in (value, *operands[value])}
         for value in order:
             if value in self._due:
@@ -69,7 +71,7 @@ class Assembler:
         program = torch.from_numpy(code.view(np.int32))
         return Stage(program, self._inputs, list(self._outputs), list(self._outputs.values()))
 
-    def _compute(self, value: Value, operands: list[Value], last_use: Mapping[Value, Value]) -> None:
+    def _compute(self, value: Value, operands: Sequence[Value], last_use: Mapping[Value, Value]) -> None:
         sources = [self._fetch(operand) for operand in operands]
         # A result may overwrite an operand of its own kind, which keeps the registers in cache.
         for operand in dict.fromkeys(operands):
@@ -99,9 +101,7 @@ class Assembler:
         elif value.opcode is Opcode.RANDOM:
             self._emit(Opcode.RANDOM, target, self._seeds.index(value.constants), rows, value.position)
         else:
-            sender = value.message.sender if value.message else self._party
-            made = value.ready[sender] if value.message else min(self._uses[value])
-            route = Route(made, sender, self._party)
+            route = self._timetable.source(value, self._party)
             place = self._layouts[route].places[value]
             packed = target if place.rows == rows else self._scratch()
             self._emit(Opcode.READ, packed, self._input(route), *place)

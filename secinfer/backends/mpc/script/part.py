@@ -57,7 +57,7 @@ class Part:
                 )
                 buffers.update(zip(stage.outputs, made, strict=True))
             if turn.sends or turn.receives:
-                sends = {peer: buffers.pop(route) for peer, route in turn.sends.items()}
+                sends = {peer: buffers[route] for peer, route in turn.sends.items()}
                 sizes = {peer: rows * row for peer, (_, rows) in turn.receives.items()}
                 for peer, message in links.exchange(sends, sizes, offline=offline).items():
                     buffers[turn.receives[peer][0]] = message

@@ -37,62 +37,62 @@ class Layout:
     places: Mapping[Value, Place]
 
 
-def as_held(value: Value, party: int) -> Value:
-    """To its sender, a message is just the value that it sent."""
-    while value.message and value.message.sender == party:
-        value = value.operands[0]
-    return value
-
-
-def _is_computed(value: Value) -> bool:
-    """Arguments, messages and random values are fetched afresh in each round that uses them."""
-    return value.opcode not in (Opcode.LOAD, Opcode.READ, Opcode.RANDOM)
-
-
 class Timetable:
     def __init__(self, script: Script) -> None:
         self.script = script
-        # For each party and value, the rounds that use it. The first of them computes it.
-        self.uses: dict[int, dict[Value, set[int]]] = {party: defaultdict(set) for party in script.start}
-        carried: dict[Route, list[tuple[int, Value, int]]] = defaultdict(list)
-        for words, _ in script.results:
-            for party, word in words.items():
-                self._use(word, party, word.ready[party])
-        for value in reversed(script.values):
-            for party, uses in self.uses.items():
-                if value not in uses:
-                    continue
-                first = min(uses[value])
-                if message := value.message:
-                    leaves = value.ready[message.sender]
-                    self._use(value.operands[0], message.sender, leaves)
-                    carried[Route(leaves, message.sender, party)].append((first, value, message.bits))
-                else:
-                    for operand in value.operands:
-                        self._use(operand, party, first)
+        # For each party and value, the rounds that use it.
+        self._uses: dict[int, dict[Value, set[int]]] = {party: defaultdict(set) for party in script.start}
+        # For each buffer, its values: the first round that reads one, the value, and its rows.
+        self._carried: dict[Route, list[tuple[int, Value, int]]] = defaultdict(list)
+        self._find_uses()
+        self.rounds = 1 + max(max(rounds) for uses in self._uses.values() for rounds in uses.values())
         # For each party and round, the values that it computes.
         self.due: dict[tuple[int, int], set[Value]] = defaultdict(set)
-        for party, uses in self.uses.items():
-            _split_planes_at_once(uses, party)
-            for value in filter(_is_computed, uses):
-                first, *later = sorted(uses[value])
-                self.due[party, first].add(value)
-                if later:
-                    carried[Route(first, party, party)].append((later[0], value, value.rows))
-        self.rounds = 1 + max(max(rounds) for uses in self.uses.values() for rounds in uses.values())
-        self.layouts = {route: _lay_out(entries) for route, entries in sorted(carried.items())}
+        for party in script.start:
+            self._assign_rounds(party)
+        self.layouts = {route: _lay_out(entries) for route, entries in sorted(self._carried.items())}
 
-    def _use(self, value: Value, party: int, at: int) -> None:
-        self.uses[party][as_held(value, party)].add(at)
+    def source(self, value: Value, party: int) -> Route:
+        """Where the party reads a message, or a value that it computed in an earlier round."""
+        if message := value.message:
+            return Route(message.round, message.sender, message.receiver)
+        return Route(min(self._uses[party][value]), party, party)
+
+    def _find_uses(self) -> None:
+        for words, _ in self.script.results:
+            for party, word in words.items():
+                self._uses[party][word].add(word.ready[party])
+        for value in reversed(self.script.values):
+            users = {party: uses[value] for party, uses in self._uses.items() if value in uses}
+            if users and (message := value.message):
+                self._uses[message.sender][value.operands[0]].add(message.round)
+                first = min(users[message.receiver])
+                self._carried[self.source(value, message.receiver)].append((first, value, message.bits))
+                continue
+            for party, rounds in users.items():
+                for operand in value.operands:
+                    self._uses[party][operand].update(_computing(value, rounds))
+
+    def _assign_rounds(self, party: int) -> None:
+        uses = self._uses[party]
+        for value, rounds in uses.items():
+            if value.opcode is Opcode.COPY:
+                # Split a transposed word at once, so that each later round reads only its own planes.
+                uses[value.operands[0]] = {min(uses[value.operands[0]])}
+                rounds |= uses[value.operands[0]]
+        for value, rounds in uses.items():
+            computing = _computing(value, rounds)
+            for at in computing:
+                self.due[party, at].add(value)
+            if computing and (later := rounds - computing):
+                self._carried[self.source(value, party)].append((min(later), value, value.rows))
 
 
-def _split_planes_at_once(uses: dict[Value, set[int]], party: int) -> None:
-    """Carry a transposed word as separate planes, so that each later round reads only its own."""
-    for value, rounds in uses.items():
-        if value.opcode is Opcode.COPY:
-            planes = as_held(value.operands[0], party)
-            uses[planes] = {min(uses[planes])}
-            rounds |= uses[planes]
+def _computing(value: Value, rounds: set[int]) -> set[int]:
+    """Of the rounds that use a value, those that compute it. A plane is cheaper to carry than its word."""
+    if value.opcode in (Opcode.LOAD, Opcode.READ, Opcode.RANDOM):
+        return set()  # fetched afresh each time
+    return rounds if value.opcode is Opcode.SPREAD else {min(rounds)}
 
 
 def _lay_out(entries: list[tuple[int, Value, int]]) -> Layout:

@@ -20,6 +20,7 @@ class Message:
     sender: int
     receiver: int
     bits: int
+    round: int
 
 
 class Value:
@@ -139,13 +140,11 @@ class Script:
         return self._given(kind(self, Opcode.RANDOM, (), parties), parties)
 
     def send(self, value: V, sender: int, receiver: int, bits: int = 1) -> V:
-        """The value's low `bits` bits, which both now hold. The bits above those are undefined."""
+        """The value's low `bits` bits, which both hold from the next round on."""
         sent = type(value)(self, Opcode.READ, (value,), ())
-        sent.message = Message(sender, receiver, bits)
-        sent.ready = {
-            sender: value.ready[sender],
-            receiver: max(value.ready[sender] + 1, self.start[receiver]),
-        }
+        sent.message = Message(sender, receiver, bits, value.ready[sender])
+        arrives = value.ready[sender] + 1
+        sent.ready = {sender: arrives, receiver: max(arrives, self.start[receiver])}
         return sent
 
     def join(self, bits: Sequence[Bit]) -> Word:
