@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from secinfer.frontend.evaluate import is_per_channel, trailing_padding
-from secinfer.frontend.graph import Add, Graph, Input, Linear, Node, Origin
+from secinfer.frontend.graph import Add, Gather, Graph, Input, Linear, Node, Origin
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class _Affine:
 
 def fold(graph: Graph, dtype: torch.dtype) -> Graph:
     """An equivalent graph with fewer nodes, whose weights are contiguous and of `dtype`."""
+    graph = Graph(tuple(map(_not_empty, graph.nodes)), graph.outputs)
     # Backward first: unlike the other direction it is exact whatever the padding.
     for merge in (_into_earlier, _into_later):
         graph = _pruned(graph)
@@ -41,6 +42,15 @@ def fold(graph: Graph, dtype: torch.dtype) -> Graph:
         graph = Graph(tuple(nodes), graph.outputs)
     graph = _pruned(graph)
     return Graph(tuple(_cast(node, dtype) for node in graph.nodes), graph.outputs)
+
+
+def _not_empty(node: Node) -> Node:
+    """A zero stands in for a value with no elements, so that nothing further on need think of those."""
+    if node.size:
+        return node
+    if isinstance(node, Input):
+        return replace(node, size=1)
+    return Gather((0,), 1, node.origin, torch.full((1, 1), -1, dtype=torch.int32))
 
 
 def _into_earlier(linear: Node, follower: Node) -> Linear | None:

@@ -39,12 +39,15 @@ class Slot:
 
     def to_rows(self, tensor: Tensor, samples: int) -> Tensor:
         size = math.prod(self.shape)
+        if not size:
+            return tensor.new_zeros(samples, 1)  # no node of a graph is empty
         if self.batch is None:
             return tensor.reshape(1, size).repeat(samples, 1)
         before, after = self._around(self.batch)
         return tensor.reshape(before, samples, after).transpose(0, 1).reshape(samples, size).contiguous()
 
     def from_rows(self, rows: Tensor) -> Tensor:
+        rows = rows[:, : math.prod(self.shape)]
         if self.batch is None:
             return rows[0].reshape(self.shape)
         by_sample = rows.reshape(len(rows), *self._around(self.batch))
