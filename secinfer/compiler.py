@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -14,12 +14,10 @@ from secinfer.backends.base import Backend
 from secinfer.batches import read_batches
 from secinfer.module import SecureModule
 from secinfer.quant.lower import Target
-from secinfer.quant.scales import Ranges
+from secinfer.quant.ranges import Range
 from secinfer.quant.schemes import Quantization, ScaleQuant
 from secinfer.runtime import Session
 from secinfer.specializer import Specializer
-
-Range: TypeAlias = tuple[float, float]
 
 _MOST_HEADROOM = 32
 
@@ -69,7 +67,8 @@ def compile(
         _snapshot(model),
         argmax=output == "argmax",
         quant=quant,
-        ranges=Ranges({}, headroom, None if input_range is None else _read_ranges(input_range)),
+        headroom=headroom,
+        input_ranges=() if input_range is None else _read_ranges(input_range),
         target=Target(tolerance, backend.cheap_bits, backend.widest),
         discard=session.drop,
     )

@@ -1,5 +1,6 @@
 """The module that `compile` returns."""
 
+import os
 import threading
 from typing import Any, NoReturn, Self
 
@@ -23,25 +24,26 @@ class SecureModule(nn.Module):
     def __init__(self, specializer: Specializer, session: Session, description: str) -> None:
         super().__init__()
         self._specializer, self._session, self._description = specializer, session, description
-        self._lock = threading.RLock()
+        # By process, since a lock's holder does not come through a fork.
+        self._locks: dict[int, threading.Lock] = {}
         self._closed = False
         self.last_run: Run | None = None
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
+        with self._lock():
             if self._closed:
                 raise SecinferError("This module has been closed. Call secinfer.compile again.")
             return self._answer(Call(args, kwargs), secure=True)
 
     def simulate(self, *args: Any, **kwargs: Any) -> Any:
         """The same integer arithmetic in the clear: the same bits and the same errors, much faster."""
-        with self._lock:
+        with self._lock():
             return self._answer(Call(args, kwargs), secure=False)
 
     def close(self) -> None:
         """Stop the parties. `simulate` still works afterwards."""
-        with self._lock:
+        with self._lock():
             self._closed = True
             self._session.close()
 
@@ -58,6 +60,9 @@ class SecureModule(nn.Module):
 
     def extra_repr(self) -> str:
         return self._description
+
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _answer(self, call: Call, *, secure: bool) -> Any:
         shape = self._specializer.find(call)

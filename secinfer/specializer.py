@@ -11,11 +11,13 @@ from torch.export import ExportedProgram
 from secinfer.batches import Call
 from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend import Traced, trace
+from secinfer.frontend.graph import Graph, Input
 from secinfer.plan.program import Plan
 from secinfer.quant.calibration import Observation, observe
 from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized, check_input
-from secinfer.quant.scales import Ranges, Scales
+from secinfer.quant.ranges import Range, Ranges
+from secinfer.quant.scales import Scales
 from secinfer.quant.schemes import Quantization
 
 _MOST_SHAPES = 8
@@ -36,12 +38,14 @@ class Specializer:
         *,
         argmax: bool,
         quant: Quantization,
-        ranges: Ranges,
+        headroom: int,
+        input_ranges: Sequence[Range],
         target: Target,
         discard: Callable[[Plan], None],
     ) -> None:
         self._model, self._argmax, self._quant = model, argmax, quant
-        self._ranges, self._target, self._discard = ranges, target, discard
+        self._input_ranges, self._target, self._discard = input_ranges, target, discard
+        self._ranges = Ranges({}, {}, headroom)
         self._scales: Scales | None = None
         self._deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
@@ -68,6 +72,7 @@ class Specializer:
                 break
         else:
             shape = Specialization(trace(self._model, *call, argmax=self._argmax))
+            self._name_input_ranges(shape.traced.graph)
         self._shapes.insert(0, shape)
         if len(self._shapes) > _MOST_SHAPES:
             self._forget_plan(self._shapes.pop())
@@ -94,13 +99,20 @@ class Specializer:
             self._adjust({shape: seen}, self._target, {}, None)
 
     def _observe(self, shape: Specialization, inputs: Sequence[Tensor]) -> Observation:
-        graph, known = shape.traced.graph, self._ranges.inputs
-        if known and len(known) not in (1, len(inputs)):
-            raise ValueError(f"input_range has {len(known)} ranges, but the model has {len(inputs)} inputs.")
-        for at, x in enumerate(inputs):
-            origin = graph.nodes[at].origin
-            check_input(x, origin.where, *(self._ranges.of_input(at, origin.key) if known else ()))
+        graph = shape.traced.graph
+        for x, node in zip(inputs, graph.nodes, strict=False):
+            check_input(x, node.origin.where, *self._ranges.known.get(node.origin.key, ()))
         return observe(graph, inputs)
+
+    def _name_input_ranges(self, graph: Graph) -> None:
+        """Tie each range to its argument once, as later calls may order keywords and dicts differently."""
+        keys = [node.origin.key for node in graph.nodes if isinstance(node, Input)]
+        given = list(self._input_ranges) * (len(keys) if len(self._input_ranges) == 1 else 1)
+        if given and len(given) != len(keys):
+            raise ValueError(f"input_range has {len(given)} ranges, but the model has {len(keys)} inputs.")
+        self._ranges = replace(
+            self._ranges, known={**dict(zip(keys, given, strict=False)), **self._ranges.known}
+        )
 
     def _miss(self, shape: Specialization, seen: Observation) -> str | None:
         try:

@@ -7,12 +7,17 @@ bit costs traffic at every accumulator that it widens, and much more if that lea
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from secinfer.plan.program import Add, Input, Linear, Rescale
 from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.scales import Site, exponent_for
+
+Array: TypeAlias = NDArray[Any]
 
 # Costs are in units of one more bit in one accumulator, which is about a nanosecond of all parties' time.
 _KEPT_BIT = 0.5
@@ -36,47 +41,64 @@ class _Accumulator:
     paths: list[_Path]
     multiply_adds: int
 
-    def cost(self, extra: Sequence[int], target: Target) -> float:
-        """When each rounding has that many more bits than in the plan that this was read from."""
-        width = self.width + max(sum(extra[r] for r in path.roundings) - path.slack for path in self.paths)
-        wide = self.size * _WIDE_ELEMENT + self.multiply_adds * _WIDE_MULTIPLY_ADD
-        return (
-            self.size * width
-            + wide * (width > target.cheap_bits)
-            + 1e6 * wide * max(0, width - target.widest)
+
+class _Costs:
+    """All the accumulators as flat arrays, since a deep residual stream has a great many paths."""
+
+    def __init__(self, accumulators: Sequence[_Accumulator], target: Target) -> None:
+        self._target = target
+        paths = [(at, path) for at, accumulator in enumerate(accumulators) for path in accumulator.paths]
+        self._path_widths = np.array([accumulators[at].width - path.slack for at, path in paths], dtype=float)
+        self._first_paths = np.searchsorted([at for at, _ in paths], range(len(accumulators)))
+        # An entry is one rounding on one path. Those of one accumulator and one rounding form a pair.
+        entries = np.array(sorted((at, r, p) for p, (at, path) in enumerate(paths) for r in path.roundings))
+        _, self._entry_roundings, self._entry_paths = entries.T
+        pairs, self._first_entries = np.unique(entries[:, :2], axis=0, return_index=True)
+        self._pair_accumulators, self._pair_roundings = pairs.T
+        self._sizes = np.array([accumulator.size for accumulator in accumulators])[self._pair_accumulators]
+        products = np.array([accumulator.multiply_adds for accumulator in accumulators])[
+            self._pair_accumulators
+        ]
+        self._wide = self._sizes * _WIDE_ELEMENT + products * _WIDE_MULTIPLY_ADD
+
+    def of_one_more_bit(self, extra: Array) -> Array:
+        """For each rounding, when each has `extra` more bits than in the plan that this was read from."""
+        path_widths = self._path_widths + np.bincount(self._entry_paths, extra[self._entry_roundings])
+        before = np.maximum.reduceat(path_widths, self._first_paths)[self._pair_accumulators]
+        after = np.maximum(
+            before, np.maximum.reduceat(path_widths[self._entry_paths], self._first_entries) + 1
         )
+        return np.bincount(self._pair_roundings, self._cost(after) - self._cost(before), len(extra))
+
+    def _cost(self, widths: Array) -> Array:
+        penalty = (widths > self._target.cheap_bits) + 1e6 * np.maximum(widths - self._target.widest, 0)
+        cost: Array = self._sizes * widths + self._wide * penalty
+        return cost
 
 
 class Allocator:
     def __init__(self, draft: Quantized, gains: Sequence[float], target: Target) -> None:
         self._roundings, self._gains, self._target = draft.roundings, gains, target
-        self._drafted = [math.ceil(-math.log2(rounding.unit) - 1e-9) for rounding in draft.roundings]
-        accumulators = _read_accumulators(draft)
-        self._widened: list[list[_Accumulator]] = [[] for _ in gains]
-        self._neighbours: list[set[int]] = [{r} for r in range(len(gains))]
-        for accumulator in accumulators:
-            involved = {r for path in accumulator.paths for r in path.roundings}
-            for r in involved:
-                self._widened[r].append(accumulator)
-                self._neighbours[r] |= involved
+        self._drafted = np.array(
+            [math.ceil(-math.log2(rounding.unit) - 1e-9) for rounding in draft.roundings]
+        )
+        self._costs = _Costs(_read_accumulators(draft), target)
         steps = draft.plan.steps
-        self._own_cost = [
+        self._own_costs = [
             steps[r.step].size * _KEPT_BIT if r.site.kind == "value" else 1 for r in draft.roundings
         ]
 
     def allocate(self, error: float) -> dict[Site, int]:
         """Each site's exponent, for about that relative error."""
-        count = range(len(self._gains))
-        extra = [self._coarsest(r, error) - self._drafted[r] for r in count]
-        variances = [self._gains[r] * 4.0 ** -(self._drafted[r] + extra[r]) for r in count]
-        worth = [variances[r] / self._bit_cost(r, extra) for r in count]
-        while sum(variances) > error**2:
-            best = max(count, key=worth.__getitem__)
-            extra[best] += 1
+        exponents = np.array([self._coarsest(r, error) for r in range(len(self._gains))])
+        variances = np.array(self._gains) * 4.0**-exponents
+        while variances.sum() > error**2:
+            best = np.argmax(
+                variances / (self._costs.of_one_more_bit(exponents - self._drafted) + self._own_costs)
+            )
+            exponents[best] += 1
             variances[best] /= 4
-            for r in self._neighbours[best]:
-                worth[r] = variances[r] / self._bit_cost(r, extra)
-        return {self._roundings[r].site: self._drafted[r] + extra[r] for r in count}
+        return {rounding.site: int(e) for rounding, e in zip(self._roundings, exponents, strict=True)}
 
     def _coarsest(self, r: int, error: float) -> int:
         # What calibration barely exercised keeps some bits of its own, as other inputs may need it.
@@ -84,14 +106,9 @@ class Allocator:
         if not self._gains[r]:
             return own + _UNSEEN_BITS
         alone = math.ceil(math.log2(self._gains[r] / error**2) / 2)
-        return max(alone, min(own, alone + _UNSEEN_BITS)) if self._roundings[r].magnitude else alone
-
-    def _bit_cost(self, r: int, extra: list[int]) -> float:
-        before = sum(accumulator.cost(extra, self._target) for accumulator in self._widened[r])
-        extra[r] += 1
-        after = sum(accumulator.cost(extra, self._target) for accumulator in self._widened[r])
-        extra[r] -= 1
-        return after - before + self._own_cost[r]
+        # Negligible numbers get fewer, down to the fraction that the next bias may need.
+        least = min(own, max(alone + _UNSEEN_BITS, self._target.tolerance_bits))
+        return max(alone, least)
 
 
 def _read_accumulators(draft: Quantized) -> list[_Accumulator]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from secinfer.errors import RangeError
+from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend.evaluate import evaluate
 from secinfer.frontend.graph import Argmax, Graph, Input
+from secinfer.quant.ranges import largest
 
+_MOST_MAGNITUDE = 1e60  # beyond all of float32, yet squares and products of units still fit a float64
 _PIECE_ELEMENTS = 1 << 21
 
 
@@ -71,12 +73,16 @@ def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
     for piece in zip(*(x.split(_piece_size(graph)) for x in inputs), strict=True):
         for at, value in enumerate(run_graph(graph, piece)):
             origin = graph.nodes[at].origin
-            low, high = map(float, value.aminmax())
-            if not math.isfinite(high - low):
+            magnitude = largest(value)
+            if not math.isfinite(magnitude):
                 raise RangeError(
                     f"The float model gives NaN or infinity at {origin.where}. Check its weights and input."
                 )
-            magnitudes[origin.key] = max(magnitudes[origin.key], -low, high)
+            if magnitude and not 1 / _MOST_MAGNITUDE < magnitude < _MOST_MAGNITUDE:
+                raise PrecisionError(
+                    f"{origin.where} reaches {magnitude:.3g}. Scale the model's values toward 1."
+                )
+            magnitudes[origin.key] = max(magnitudes[origin.key], magnitude)
             if at in expected:
                 expected[at].append(value)
     return Observation(graph, inputs, magnitudes, [torch.cat(parts) for parts in expected.values()])

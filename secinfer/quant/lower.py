@@ -10,9 +10,11 @@ from torch import Tensor
 
 from secinfer.errors import PrecisionError
 from secinfer.frontend import graph as real
+from secinfer.ops.ring import ring_for
 from secinfer.plan import program as integer
 from secinfer.quant.proof import Interval, linear_bounds, sum_bounds
-from secinfer.quant.scales import Ranges, Scales, Site
+from secinfer.quant.ranges import Ranges, largest
+from secinfer.quant.scales import Scales, Site, floor_log2
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Rounding:
 
 class Lowering:
     def __init__(self, graph: real.Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
-        self._graph, self._ranges, self._scales, self._target = graph, ranges, scales, target
+        self._graph, self._ranges, self._scales, self._target = graph, ranges.covering(graph), scales, target
         self.steps: list[integer.Step] = []
         self.weights: integer.Weights = {}
         self.roundings: list[Rounding] = []
@@ -68,30 +70,26 @@ class Lowering:
             self.values.append(self._lower(at, node))
 
     def _lower(self, at: int, node: real.Node) -> Fixed:
-        sources = [self.values[source] for source in node.sources]
         match node:
             case real.Input():
                 return self._input(at, node)
             case real.Linear():
                 return self._linear(at, node, self._narrow(node.sources[0]))
             case real.Add():
-                return self._add(at, node, sources)
+                return self._add(at, node)
             case real.Gather():
-                return self._gather(node, sources)
+                return self._gather(node)
             case real.Relu():
                 return self._rescale(at, node.sources[0], rectify=True)
             case real.Max():
                 x = self._narrow(node.sources[0])
                 return self._emit(partial(integer.Max, index=node.index), [x], node.size, x)
             case real.Argmax():
-                labels = Fixed(0, 1.0, Interval(0, int(node.labels.max())), signed=False, accumulator=False)
-                self._check_width(self.steps[sources[0].at].bits + labels.bounds.width(False))
-                step = partial(integer.Argmax, index=node.index, labels=node.labels)
-                return self._emit(step, sources, node.size, labels)
+                return self._argmax(node, self.values[node.sources[0]])
         raise TypeError(f"{type(node).__name__} has no integer form.")
 
     def _input(self, at: int, node: real.Input) -> Fixed:
-        low, high = self._ranges.of_input(at, node.origin.key)
+        low, high = self._ranges.of_input(node.origin.key)
         site, magnitude = Site(node.origin.key, "value"), max(-low, high)
         unit, signed = self._scales.input_unit(site, magnitude), low < 0
         self.roundings.append(Rounding(site, at, len(self.steps), unit, magnitude))
@@ -101,7 +99,7 @@ class Lowering:
         )
 
     def _linear(self, at: int, node: real.Linear, x: Fixed) -> Fixed:
-        site, magnitude = Site(node.origin.key, "weight"), _magnitude(node.weight)
+        site, magnitude = Site(node.origin.key, "weight"), largest(node.weight)
         unit = self._scales.product_unit(site, magnitude, x.unit)
         self.roundings.append(Rounding(site, at, len(self.steps), unit / x.unit, magnitude))
         weight = _round(node.weight, unit / x.unit)
@@ -114,12 +112,20 @@ class Lowering:
             step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
         )
 
-    def _add(self, at: int, node: real.Add, sources: list[Fixed]) -> Fixed:
+    def _argmax(self, node: real.Argmax, x: Fixed) -> Fixed:
+        labels = Fixed(0, 1.0, Interval(0, int(node.labels.max())), signed=False, accumulator=False)
+        # A backend may carry each label, with a spare bit, below its value.
+        self._check_width(self.steps[x.at].bits + labels.bounds.width(False) + 1)
+        return self._emit(
+            partial(integer.Argmax, index=node.index, labels=node.labels), [x], node.size, labels
+        )
+
+    def _add(self, at: int, node: real.Add) -> Fixed:
+        sources, unit, inexact = self._align(node.sources, node.coefficients)
         units = [c * x.unit for c, x in zip(node.coefficients, sources, strict=True)]
-        unit, inexact = self._common_unit(units)
         if node.bias is None:
             return self._sum(sources, [round(u / unit) for u in units], None, unit, inexact)
-        site, magnitude = Site(node.origin.key, "weight"), _magnitude(node.bias)
+        site, magnitude = Site(node.origin.key, "weight"), largest(node.bias)
         shift = self._scales.shift(site, magnitude, unit)
         self.roundings.append(
             Rounding(site, at, len(self.steps), unit * 2.0**shift, magnitude, max(shift, 0))
@@ -127,20 +133,28 @@ class Lowering:
         unit *= 2.0 ** min(shift, 0)
         return self._sum(sources, [round(u / unit) for u in units], _round(node.bias, unit), unit, inexact)
 
-    def _gather(self, node: real.Gather, sources: list[Fixed]) -> Fixed:
-        unit, inexact = self._common_unit([x.unit for x in sources])
+    def _gather(self, node: real.Gather) -> Fixed:
+        sources, unit, inexact = self._align(node.sources, [1.0] * len(node.sources))
         parts = [self._sum([x], [round(x.unit / unit)], None, unit, inexact) for x in sources]
         bounds = Interval.around(end for x in parts for end in x.bounds).times(len(node.index))
         signed, accumulator = any(x.signed for x in parts), any(x.accumulator for x in parts)
         result = Fixed(0, unit * node.factor, bounds, signed, accumulator)
         return self._emit(partial(integer.Gather, index=node.index), parts, node.size, result)
 
-    def _common_unit(self, units: Sequence[float]) -> tuple[float, bool]:
-        """A unit of which all these are whole multiples, or so nearly that it does not matter."""
-        finest = min((abs(unit) for unit in units if unit), default=1.0)
+    def _align(self, nodes: Sequence[int], factors: Sequence[float]) -> tuple[list[Fixed], float, bool]:
+        """The nodes' values, a unit that divides each of theirs times its factor, and whether only nearly."""
+        sources = [self.values[node] for node in nodes]
+        units = [abs(factor) * x.unit for factor, x in zip(factors, sources, strict=True)]
+        finest = min(filter(None, units), default=1.0)
         if all(math.isclose(unit / finest, round(unit / finest), rel_tol=1e-14) for unit in units):
-            return finest, False
-        return finest * 2.0 ** -(self._target.tolerance_bits + 8), True
+            return sources, finest, False
+        # Rounding a factor is a product like any other: rescale first, or a running sum would keep growing.
+        odd = [math.frexp(unit)[0] not in (0, 0.5) for unit in units]
+        sources = [self._narrow(node) if odd[i] else sources[i] for i, node in enumerate(nodes)]
+        units = [abs(factor) * x.unit for factor, x in zip(factors, sources, strict=True)]
+        precision = 2.0 ** -(self._target.tolerance_bits + 8)
+        finest = min(unit * precision if odd[i] else unit for i, unit in enumerate(units) if unit)
+        return sources, 2.0 ** floor_log2(finest), True
 
     def _sum(
         self, sources: list[Fixed], coefficients: list[int], bias: Tensor | None, unit: float, inexact: bool
@@ -190,10 +204,10 @@ class Lowering:
 
     def _keep(self, kind: str, values: Tensor) -> str:
         """Store whole numbers as a weight of the next step, and name them."""
-        bits = int(min(_magnitude(values), 2.0**100)).bit_length() + 1
+        bits = int(largest(values)).bit_length() + 1
         self._check_width(bits)
         name = f"{len(self.steps)}.{kind}"
-        self.weights[name] = values.to(next(t for t in _STORAGE if bits <= 8 * t.itemsize))
+        self.weights[name] = values.to(torch.int16 if bits <= 16 else ring_for(bits))
         return name
 
     def _check_width(self, bits: int) -> None:
@@ -204,13 +218,5 @@ class Lowering:
             )
 
 
-_STORAGE = (torch.int16, torch.int32, torch.int64)
-
-
 def _round(values: Tensor, unit: float) -> Tensor:
     return values.to(torch.float64, copy=True).div_(unit).round_().contiguous()
-
-
-def _magnitude(values: Tensor) -> float:
-    low, high = values.aminmax()
-    return max(-float(low), float(high))

@@ -14,7 +14,8 @@ from secinfer.plan.program import Plan, Result
 from secinfer.plan.simulator import Simulator
 from secinfer.quant.calibration import Observation, judged
 from secinfer.quant.lower import Lowering, Target
-from secinfer.quant.scales import Ranges, Scales
+from secinfer.quant.ranges import Ranges
+from secinfer.quant.scales import Scales
 
 _PIECE_ELEMENTS = 1 << 18
 
@@ -28,7 +29,7 @@ class Quantized:
         self._steps, self._values = tuple(lowering.steps), lowering.values
         self.plan = self._plan_for(graph.outputs)
         inputs = graph.nodes[: len(self.plan.inputs)]
-        self._input_ranges = [ranges.of_input(at, node.origin.key) for at, node in enumerate(inputs)]
+        self._input_ranges = [ranges.of_input(node.origin.key) for node in inputs]
 
     @cached_property
     def simulator(self) -> Simulator:

@@ -1,4 +1,4 @@
-"""What one integer step is worth at each place in a graph, and what range is declared there."""
+"""What one integer step is worth at each place in a graph."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,26 +12,6 @@ class Site(NamedTuple):
 
     key: str
     kind: Literal["value", "weight"]
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """Calibrated magnitudes by node key, and the range of each input if the user knows it."""
-
-    magnitudes: Mapping[str, float]
-    headroom: int
-    inputs: tuple[tuple[float, float], ...] | None
-
-    def limit(self, key: str) -> float | None:
-        """None where calibration saw nothing but zeros, or never saw the node."""
-        # Even with no headroom, rounding must not push the calibration data itself out of range.
-        return self.magnitudes.get(key, 0.0) * max(2.0**self.headroom, 1.125) or None
-
-    def of_input(self, position: int, key: str) -> tuple[float, float]:
-        if self.inputs:
-            return self.inputs[position if len(self.inputs) > 1 else 0]
-        limit = (self.magnitudes.get(key) or 1.0) * 2.0**self.headroom
-        return -limit, limit
 
 
 class Scales(ABC):

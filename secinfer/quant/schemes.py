@@ -10,7 +10,8 @@ from secinfer.quant.allocation import Allocator
 from secinfer.quant.calibration import Observation
 from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
-from secinfer.quant.scales import ExponentsBySite, OneExponent, OneFactor, Ranges, Scales
+from secinfer.quant.ranges import Ranges
+from secinfer.quant.scales import ExponentsBySite, OneExponent, OneFactor, Scales
 from secinfer.quant.sensitivity import noise_gains
 
 # Shares of the tolerance: what the search aims for, and what it accepts. The rest is left for unseen data.
@@ -74,7 +75,7 @@ class ScaleQuant(Quantization):
         return None if self.bits is None else OneExponent(self.bits)
 
     def search(self, seen: Observation, ranges: Ranges, target: Target, earlier: Scales | None) -> Quantized:
-        default_bits = target.tolerance_bits + 8
+        default_bits = target.tolerance_bits + 6 + ranges.headroom
         # The draft only shows where rounding happens and how widths follow from it, so it may be wide.
         draft = Quantized(seen.graph, ranges, ExponentsBySite({}, 12), replace(target, widest=1000))
         gains = noise_gains(seen, draft.roundings)

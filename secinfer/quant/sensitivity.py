@@ -50,7 +50,8 @@ def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list
             if isinstance(graph.nodes[rounding.node], Relu):
                 gradient = gradient * (values[rounding.node] > 0)  # zeros come out exact
             gains[at] += float(torch.linalg.vector_norm(gradient, dtype=torch.float64)) ** 2
-    return [gain * total / len(inputs[0]) / probes / 12 for gain in gains]
+    # A gradient that overflowed says no more than one that is zero.
+    return [gain * total / len(inputs[0]) / probes / 12 if math.isfinite(gain) else 0.0 for gain in gains]
 
 
 def _differentiable(node: Node) -> Node:

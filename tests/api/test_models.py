@@ -78,3 +78,17 @@ def test_the_trained_resnet32(launch):
         assert torch.equal(secure(images[:70]), simulated[:70])  # two pieces, with messages of megabytes
     with torch.no_grad():
         assert (simulated.argmax(1) == model(images).argmax(1)).float().mean() >= 0.99
+
+
+@pytest.mark.parametrize("calibration", [noise(8, 6), None], ids=["calibrated", "deferred"])
+@pytest.mark.parametrize(
+    "forward",
+    [lambda m, x: m.dense(x.flip(0) + x), lambda m, x: (m.dense(x), m.constant), lambda m, x: (x[:, :0], x)],
+    ids=["mixing", "a shared result", "a result of no width"],
+)
+@pytest.mark.filterwarnings("ignore:Calibrating again")
+def test_values_with_no_elements(forward, calibration):
+    model = Model(forward, dense=nn.Linear(6, 3), constant=noise(4))
+    with secinfer.compile(model, calibration) as secure:
+        assert_right(secure, model, noise(0, 6))
+        assert_right(secure, model, noise(8, 6))

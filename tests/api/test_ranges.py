@@ -8,6 +8,7 @@ from torch import nn
 
 import secinfer
 from tests.api.helpers import assert_right, mlp, noise
+from tests.frontend.zoo import Model
 
 X = noise(64, 12)
 
@@ -95,3 +96,12 @@ def test_deferred_calibration_follows_inputs_of_any_size():
     with secinfer.compile(model) as secure:
         for size in (0, 1e-12, 1e12, 1):
             assert_right(secure, model, X * size)
+
+
+def test_each_input_keeps_its_range_whatever_the_order_of_the_keywords():
+    model = Model(lambda m, a, b: a + b)
+    a = torch.rand(8, 3, generator=torch.manual_seed(0))
+    with secinfer.compile(model, {"a": a, "b": 100 * a}, input_range=[(0, 1), (0, 100)]) as secure:
+        assert_right(secure, model, b=100 * a, a=a)
+        with pytest.raises(secinfer.RangeError, match="argument 'a'"):
+            secure(b=a, a=100 * a)

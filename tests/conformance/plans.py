@@ -126,7 +126,10 @@ def maxima(sketch, bits):
 
 def argmax(sketch, bits):
     ties, scores = sketch.input(20, 2), sketch.dense(sketch.input(8, bits), 10, bits)
-    return sketch.plan(sketch.argmax(scores, 10, 3), sketch.gather((sketch.argmax(ties, 5, 40),), 1, 7))
+    return sketch.plan(
+        sketch.argmax(scores, 10, 3),
+        sketch.gather((sketch.argmax(ties, 5, 40), sketch.argmax(ties, 2, 9)), 1, 30),
+    )
 
 
 def residual_block(sketch, bits):

@@ -92,6 +92,14 @@ def test_every_overflow_is_caught(session, bits, shift, kept, rectify):
     assert result.out_of_range.tolist() == [v in overflowing for v in values] * 2
 
 
+def test_the_same_overflow_in_two_layers_does_not_cancel(session):
+    sketch = Sketch()
+    x = sketch.input(3, 20)
+    plan = sketch.plan(sketch.rescale(x, 0, kept=19), sketch.rescale(x, 0, kept=19))
+    result, _ = assert_conforms(session, sketch, plan, [torch.tensor([[0, -(1 << 19), 7]]).repeat(50, 1)])
+    assert result.out_of_range.all()
+
+
 def test_only_the_top_bit_wrong_is_caught_every_time(session):
     sketch = Sketch()
     # With no rounding, the width is exactly the input's, and its lowest value differs from 0 in one bit.

@@ -3,6 +3,8 @@
 import copy
 import os
 import random
+import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ import torch
 
 from secinfer import Trio
 from secinfer.backends.base import CLIENT
+from secinfer.backends.mpc.script.part import Part
 from secinfer.backends.mpc.trio import party
 from secinfer.crypto.generator import Generator, fresh_seed
+from secinfer.ops import aes
 from tests.conformance.plans import Sketch
 from tests.mpc.views import record
 
@@ -60,8 +64,7 @@ def test_servers_receive_uniform_bytes_of_fixed_lengths(adder):
 
 @pytest.mark.parametrize("name", ["server1", "server2"])
 @pytest.mark.usefixtures("seeded")
-def test_no_pad_repeats_within_a_call_or_across_calls(name):
-    # With zero secrets, a pad that came twice would show as a repeated word.
+def test_no_message_repeats_within_a_call_or_across_calls(name):
     views, _ = record(Trio(), *small_model(zero=True), calls=2)
     words = np.concatenate([m.numpy()[: len(m) // 8 * 8].view(np.uint64) for _, m in views[name]])
     assert len(words) > 100_000
@@ -120,6 +123,35 @@ def test_each_pair_of_servers_has_a_seed_of_its_own_for_each_call(monkeypatch):
     seeds = [m.numpy().tobytes() for view in views.values() for _, m in view if m.numpy().tobytes() in drawn]
     # One for the weights; then for each call, one for the inputs and one for each pair. Each is sent once.
     assert len(drawn) == len(set(drawn)) == len(seeds) == 1 + 2 * 4
+
+
+def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_hash(monkeypatch):
+    draws = []
+
+    def watch(owner, name, keys_and_nonce):
+        real = getattr(owner, name)
+
+        def spy(*arguments, **options):
+            keys, nonce = keys_and_nonce(*arguments)
+            draws.extend(
+                (threading.get_ident(), key.numpy().tobytes(), nonce, name) for key in keys.split(176)
+            )
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, spy)
+
+    watch(Part, "run", lambda part, arguments, links, keys, nonce: (keys, nonce))
+    watch(aes, "digest", lambda words, keys, nonce: (keys, nonce))
+    watch(aes, "keystream", lambda keys, nonce, *size: (keys, nonce))
+    sketch = Sketch()
+    x = sketch.input(9, 20)
+    plan = sketch.plan(*(sketch.dense(sketch.rescale(x, 3, kept=8), 2, 4) for _ in range(2)))
+    views, _ = record(Trio(), plan, sketch.weights, sketch.samples(3), calls=2)
+    assert len({draw[:3] for draw in draws}) == len(draws)
+    seeds = [m for peer, m in views["server2"] if peer == "server1" and len(m) == 16]
+    hashed = Counter(key for _, key, _, name in draws if name == "digest")
+    assert sorted(hashed.values()) == [4, 4]  # two calls, each with two servers and two layers
+    assert set(hashed) <= {aes.expand_key(seed).numpy().tobytes() for seed in seeds}
 
 
 def test_a_generator_refuses_to_be_copied():

@@ -100,3 +100,36 @@ def test_linear_bounds_hold_and_are_tight(source):
     low, high = linear_bounds(weight.double(), bias.double(), source)
     assert 0 <= int(corners.min()) - low <= -low >> 26
     assert 0 <= high - int(corners.max()) <= high >> 26
+
+
+@pytest.mark.parametrize("headroom", [2, 6])
+def test_a_node_that_only_another_shape_has_loses_no_precision(headroom):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(512, 32, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10))
+    secure = secinfer.compile(model, noise(64, 512, 3, 3), headroom=headroom)
+    same, larger = (noise(16, 512, 1, 1).expand(-1, -1, size, size) for size in (3, 4))
+    assert_right(secure, model, larger, tolerance=1.1 * relative_error(secure(same), model(same)))
+
+
+def test_a_running_sum_with_odd_factors_does_not_keep_growing():
+    def forward(m, x):
+        state = m.cell(x)
+        for _ in range(12):
+            state = 0.9 * state + 0.1 * m.cell(state).relu() + m.cell(x)
+        return state
+
+    torch.manual_seed(0)
+    model = Model(forward, cell=nn.Linear(12, 12))
+    assert_right(secinfer.compile(model, X), model, X)
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e20])
+def test_inputs_far_from_the_size_of_the_biases(size):
+    model, x = mlp().double(), X.double() * size
+    assert_right(secinfer.compile(model, x), model, x)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_absurd_sizes_are_refused(size):
+    with pytest.raises(secinfer.PrecisionError, match="argument 'input' reaches"):
+        secinfer.compile(mlp().double(), X.double() * size)

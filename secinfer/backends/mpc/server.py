@@ -94,10 +94,10 @@ class _Call:
 
     def _argmax(self, step: Argmax, wanted: Format) -> Tensor:
         """Labels ride below the values, where they break ties and follow the winner at no cost."""
-        bits, below = self._plan.steps[step.sources[0]].bits + 1, max(step.bits, wanted.bits)
+        bits, below = self._plan.steps[step.sources[0]].bits + 1, step.bits + 1
         ring = Format(Form.MASKED, bits + below).ring
         labelled = self._party.add_public(self._candidates(step, bits).to(ring) << below, -step.labels)
-        return -self._tournament(labelled, bits + below).to(wanted.ring)
+        return self._convert(-self._tournament(labelled, bits + below), Format(Form.MASKED, below), wanted, 0)
 
     def _candidates(self, step: Max | Argmax, bits: int) -> Tensor:
         """[samples, ways, size], MASKED modulo 2^bits."""
