@@ -13,7 +13,6 @@ from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, C
 
 CUTLASS = "nvidia-cutlass>=4.2,<5"
 COMMON_FLAGS = ["-std=c++17", "-O3", "-DTORCH_TARGET_VERSION=0x020b000000000000"]
-HOST_FLAGS = ["-g0", "-Wall", "-fvisibility=hidden"]
 # Ampere and Ada run the first. Hopper runs the second, and later cards compile the first's PTX.
 TARGETS = ["-gencode=arch=compute_80,code=[sm_80,compute_80]", "-gencode=arch=compute_90a,code=sm_90a"]
 
@@ -48,22 +47,21 @@ def cpu_kernels() -> Extension:
         sources=files("csrc", "*.cpp"),
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
-        extra_compile_args=[*COMMON_FLAGS, *HOST_FLAGS],
+        extra_compile_args=[*COMMON_FLAGS, "-g0", "-Wall", "-fvisibility=hidden"],
         py_limited_api=True,
     )
 
 
 def cuda_kernels() -> Extension:
+    headers = ["cuda", "csrc", cutlass_headers()]
     return CUDAExtension(
         "secinfer._cuda_kernels",
-        sources=files("cuda", "*.cu") + files("cuda", "*.cpp"),
+        sources=files("cuda", "*.cu"),
         depends=files("cuda", "*.h") + files("csrc", "*.h"),
-        include_dirs=[
-            str(Path(folder).resolve()) for folder in ("cuda", "csrc", cutlass_headers()) if folder
-        ],
+        include_dirs=[str(Path(folder).resolve()) for folder in headers if folder],
         extra_compile_args={
-            "cxx": [*COMMON_FLAGS, *HOST_FLAGS],
             "nvcc": [*COMMON_FLAGS, *TARGETS, "-DUSE_CUDA", "-Xcompiler=-fvisibility=hidden"],
+            "cxx": [],
         },
         py_limited_api=True,
     )

@@ -4,8 +4,8 @@
 // takes the same time.
 #pragma once
 
-#include "aes_field.h"
 #include "items.h"
+#include "kernels/aes_field.h"
 
 namespace secinfer {
 

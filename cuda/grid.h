@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "arguments.h"
+#include "ops/arguments.h"
 
 namespace secinfer {
 

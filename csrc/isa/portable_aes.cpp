@@ -1,17 +1,16 @@
 // AES (FIPS 197) and carry-less products with no table and no special instruction, in constant time.
 #include <array>
 
+#include "kernels/aes_field.h"
 #include "kernels/vector.h"
 
 namespace secinfer {
 namespace {
 
 // A row of eight blocks, bitsliced: bit j of byte i of plane k is bit k of byte i of block j.
-using Plane = Vector<uint32_t, kBlockBytes>;  // a lane is a column of the state
+using Plane = uint32_t __attribute__((vector_size(kBlockBytes)));  // a lane is a column of the state
 using Bytes = Vector<uint8_t, kBlockBytes>;
-struct Planes {
-  Plane bit[8];
-};
+using Planes = BytePlanes<Plane>;
 
 // Blocks to planes, and back.
 void transpose(Planes& p) {
@@ -24,46 +23,6 @@ void transpose(Planes& p) {
       p.bit[k] ^= moved << distance;
     }
   }
-}
-
-// Modulo x^8 + x^4 + x^3 + x + 1.
-SECINFER_INLINE Planes reduce(Plane (&terms)[15]) {
-  SECINFER_UNROLL
-  for (int k = 14; k >= 8; --k) {
-    for (const int power : {0, 1, 3, 4}) terms[k - 8 + power] ^= terms[k];
-  }
-  Planes result;
-  std::copy_n(terms, 8, result.bit);
-  return result;
-}
-
-Planes multiply(const Planes& a, const Planes& b) {
-  Plane terms[15] = {};
-  SECINFER_UNROLL
-  for (int i = 0; i < 8; ++i) {
-    SECINFER_UNROLL
-    for (int j = 0; j < 8; ++j) terms[i + j] ^= a.bit[i] & b.bit[j];
-  }
-  return reduce(terms);
-}
-
-SECINFER_INLINE Planes square(const Planes& a) {
-  Plane terms[15] = {};
-  for (int i = 0; i < 8; ++i) terms[2 * i] = a.bit[i];
-  return reduce(terms);
-}
-
-// The inverse, which is x^254, then the affine map.
-Planes substitute(const Planes& x) {
-  const Planes x2 = square(x), x3 = multiply(x2, x), x12 = square(square(x3));
-  const Planes x240 = square(square(square(square(multiply(x12, x3)))));
-  const Planes inverse = multiply(multiply(x240, x12), x2);
-  Planes result;
-  for (int k = 0; k < 8; ++k) {
-    result.bit[k] = Plane{} - (0x63U >> k & 1);
-    for (const int turn : {0, 4, 5, 6, 7}) result.bit[k] ^= inverse.bit[(k + turn) % 8];
-  }
-  return result;
 }
 
 void shift_rows(Planes& state) {

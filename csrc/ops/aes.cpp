@@ -5,8 +5,7 @@ namespace secinfer {
 namespace {
 
 Stream read_stream(const Tensor& round_keys, int64_t nonce) {
-  check_dense(round_keys, ScalarType::Byte, "round_keys");
-  STD_TORCH_CHECK(round_keys.numel() == kRoundKeyBytes, "round_keys must come from expand_key");
+  check_round_keys(round_keys);
   return {static_cast<const uint8_t*>(round_keys.data_ptr()), static_cast<uint64_t>(nonce)};
 }
 

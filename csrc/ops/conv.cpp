@@ -1,6 +1,4 @@
 // Checks a convolution, cuts its output into tiles, and shares them among the threads.
-#include <optional>
-
 #include "ops/tensors.h"
 
 namespace secinfer {
@@ -55,35 +53,15 @@ std::vector<PixelTile> cut_tiles(const Geometry& g, int64_t samples, int64_t pix
   return tiles;
 }
 
-Geometry read_geometry(const std::vector<int64_t>& fields) {
-  Geometry g{};
-  STD_TORCH_CHECK(fields.size() * sizeof(int64_t) == sizeof g, "a geometry has 15 fields");
-  std::memcpy(&g, fields.data(), sizeof g);
-  Geometry positive = g;
-  positive.padding_above = positive.padding_left = 1;
-  int64_t sizes[15];
-  std::memcpy(sizes, &positive, sizeof g);
-  STD_TORCH_CHECK(*std::min_element(sizes, sizes + 15) > 0, "a geometry's sizes and steps must be positive");
-  STD_TORCH_CHECK(g.channels % g.groups == 0 && g.out_channels % g.groups == 0,
-                  "groups must divide channels");
-  return g;
-}
-
 // A convolution whose operands have been checked. Its weights are `groups` sets of panels, `depth` deep.
 struct Checked {
   Checked(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias, const Geometry& g,
           int64_t groups, int64_t group_outputs, int64_t depth)
-      : word_bytes(check_ring(input, "input")), kernels(instruction_set().ring(word_bytes)) {
+      : word_bytes(check_conv(input, bias, g)), kernels(instruction_set().ring(word_bytes)) {
     const int64_t panel_words = kPanelBytes / word_bytes, panels = divide_up(group_outputs, panel_words);
-    STD_TORCH_CHECK(input.dim() == 2 && input.size(1) == g.height * g.width * g.channels,
-                    "input does not match the geometry");
     check_dense(weights, input.scalar_type(), "weights");
     STD_TORCH_CHECK(weights.numel() == groups * panels * depth * panel_words,
                     "weights do not match the geometry");
-    if (bias) {
-      check_dense(*bias, input.scalar_type(), "bias");
-      STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
-    }
     output = allocate({input.size(0), g.out_height * g.out_width * g.out_channels}, input.scalar_type());
     job = {g,     input.data_ptr(), weights.data_ptr(), bias ? bias->data_ptr() : nullptr, output.data_ptr(),
            panels};

@@ -4,9 +4,7 @@ namespace secinfer {
 namespace {
 
 Tensor gather(const Tensor& input, const Tensor& index) {
-  const int64_t word_bytes = check_ring(input, "input");
-  check_dense(index, ScalarType::Int, "index");
-  STD_TORCH_CHECK(input.dim() == 2 && index.dim() == 2, "input and index must be matrices");
+  const int64_t word_bytes = check_gather(input, index);
   const int64_t samples = input.size(0), in_size = input.size(1), terms = index.size(0), size = index.size(1);
   Tensor output = allocate({samples, size}, input.scalar_type());
 

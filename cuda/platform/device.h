@@ -7,7 +7,6 @@
 #include <cuda_runtime.h>
 #include <torch/csrc/stable/accelerator.h>
 
-#include "arguments.h"
 #include "grid.h"
 
 #define SECINFER_DEVICE_OPS(library) STABLE_TORCH_LIBRARY_IMPL(secinfer, CUDA, library)

@@ -1,12 +1,12 @@
 """Finds the devices that were asked for, and loads their kernels. It never falls back to the CPU."""
 
-import importlib
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
 
 from secinfer.errors import ResourceError
+from secinfer.ops.library import load_kernels
 
 DeviceName: TypeAlias = str | torch.device
 
@@ -47,12 +47,12 @@ def _find_gpu(device: torch.device) -> torch.device:
             f"{torch.cuda.get_device_name(index)} has compute capability {capability[0]}.{capability[1]}, "
             "and the kernels need 8.0. Use a card from the Ampere generation on"
         )
+    rebuild = "Install it again with nvcc on PATH and SECINFER_CUDA=1 set"
     try:
-        importlib.import_module("secinfer._cuda_kernels")
-    except ImportError as error:
-        missing = isinstance(error, ModuleNotFoundError)
-        problem = (
-            "secinfer was built without its CUDA kernels" if missing else f"its kernels do not load ({error})"
-        )
-        raise refusal(f"{problem}. Install it again with nvcc on PATH and SECINFER_CUDA=1 set") from error
+        if not load_kernels("_cuda_kernels"):
+            raise refusal(f"secinfer was built without its CUDA kernels. {rebuild}")
+    except OSError as error:
+        raise refusal(
+            f"secinfer's CUDA kernels do not load ({error.__cause__ or error}). {rebuild}"
+        ) from error
     return torch.device("cuda", index)

@@ -7,11 +7,17 @@ from typing import TypeVar
 
 import torch
 
-# The library only registers ops. It is no Python module, so building it takes no Python headers.
-_library = importlib.util.find_spec("secinfer._kernels")
-if _library is None:
+
+def load_kernels(name: str) -> bool:
+    """Whether that library was built. It only registers ops, so building it takes no Python headers."""
+    library = importlib.util.find_spec(f"secinfer.{name}")
+    if library:
+        torch.ops.load_library(library.origin)
+    return library is not None
+
+
+if not load_kernels("_kernels"):
     raise ImportError("secinfer's kernels are not built. Install it with pip, or use ./run in a checkout.")
-torch.ops.load_library(_library.origin)
 kernels = torch.ops.secinfer
 
 Fake = TypeVar("Fake", bound=Callable[..., object])

@@ -60,8 +60,7 @@ Block& block();
 Thread& thread();
 
 // Waits for this thread's aligned run of `size` threads. The last to come calls `together` first.
-void meet(
-    int size, const std::function<void()>& together = [] {});
+void meet(int size, const std::function<void()>& together = [] {});
 
 void start_copy(const Copy& copy);
 
