@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import fakes, kernels
+from secinfer.ops.limbs import lay_out_for_gpu
 
 PANEL_BYTES = 64
 
@@ -18,30 +19,48 @@ def ring_for(bits: int) -> torch.dtype:
 
 
 class Convolution:
-    """A convolution or dense layer whose weights are laid out for the kernel. Its ring is theirs.
+    """A convolution or dense layer whose weights are laid out for the kernel. Its ring and device are theirs.
 
     Given `bits`, the result is right only modulo 2^bits, or exactly if it fits that many signed bits.
+    `weight_bits` declares that the weights fit that many signed bits, which saves a GPU work.
     """
 
-    def __init__(self, geometry: Geometry, weight: Tensor, bias: Tensor | None, bits: int = 64) -> None:
-        g = geometry
+    def __init__(
+        self,
+        geometry: Geometry,
+        weight: Tensor,
+        bias: Tensor | None,
+        bits: int = 64,
+        *,
+        weight_bits: int = 64,
+    ) -> None:
+        g, word_bits = geometry, 8 * weight.element_size()
+        if weight_bits < word_bits and ((weight >> weight_bits - 1) != (weight >> word_bits - 1)).any():
+            raise ValueError(f"The weights do not fit {weight_bits} signed bits.")
         self.ring = weight.dtype
         self.bias = bias
         self.fields = [g.height, g.width, g.channels, g.out_height, g.out_width, g.out_channels]
         self.fields += [*g.kernel, *g.stride, *g.padding, *g.dilation, g.groups]
-        if _suits_winograd(g) and bits + 2 <= 8 * weight.element_size():
-            self.kernel, rows = kernels.winograd.default, _winograd_points(weight)
+        self.kernel = kernels.conv.default
+        if weight.is_cuda:
+            self.weights = lay_out_for_gpu(g, weight, weight_bits)
+        elif _suits_winograd(g) and bits + 2 <= word_bits:
+            self.kernel, self.weights = kernels.winograd.default, _panels(_winograd_points(weight))
         else:
             groups = 1 if g.groups == g.channels == g.out_channels else g.groups
-            self.kernel, rows = kernels.conv.default, weight.reshape(groups, g.out_channels // groups, -1)
-        panel = PANEL_BYTES // weight.element_size()
-        if missing := -rows.shape[1] % panel:
-            rows = F.pad(rows, (0, 0, 0, missing))
-        self.panels = rows.unflatten(1, (-1, panel)).transpose(2, 3).contiguous()
+            self.weights = _panels(weight.reshape(groups, g.out_channels // groups, -1))
 
     def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = self.kernel(x.to(self.ring), self.panels, self.bias, self.fields)
+        y: Tensor = self.kernel(x.to(self.ring), self.weights, self.bias, self.fields)
         return y
+
+
+def _panels(rows: Tensor) -> Tensor:
+    """From [groups, outputs, depth] to the CPU's layout, which csrc/jobs.h describes."""
+    panel = PANEL_BYTES // rows.element_size()
+    if missing := -rows.shape[1] % panel:
+        rows = F.pad(rows, (0, 0, 0, missing))
+    return rows.reshape(len(rows), -1, panel, rows.shape[2]).transpose(2, 3).contiguous()
 
 
 def _suits_winograd(g: Geometry) -> bool:
@@ -57,6 +76,15 @@ def _winograd_points(weight: Tensor) -> Tensor:
         a, b, c = points.unbind(axis)
         points = torch.stack([2 * a, a + b + c, a - b + c, 2 * c], axis)
     return points.flatten(0, 1)
+
+
+def matmul(x: Tensor, weight: Tensor) -> Tensor:
+    """[batch, rows, depth] times [batch, depth, columns], as a convolution with a group for each matrix."""
+    batch, depth, columns = weight.shape
+    if x.dim() != 3 or (len(x), x.shape[2]) != (batch, depth):
+        raise ValueError(f"Cannot multiply matrices of shapes {list(x.shape)} and {list(weight.shape)}.")
+    layer = Convolution(Geometry.dense(1, batch * depth, batch * columns, groups=batch), weight.mT, None)
+    return layer(x.transpose(0, 1).flatten(1).contiguous()).view(-1, batch, columns).transpose(0, 1)
 
 
 def gather(sources: Sequence[Tensor], index: Tensor) -> Tensor:

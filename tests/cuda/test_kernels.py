@@ -8,7 +8,7 @@ import torch
 from secinfer.ops import aes
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.limbs import count_limbs, lay_out_for_gpu
-from secinfer.ops.ring import Convolution, gather
+from secinfer.ops.ring import Convolution, combine, gather, matmul
 from tests.conformance import plans
 
 GEOMETRIES = {
@@ -68,6 +68,14 @@ def test_narrow_weights(gpu, ring, bits):
     geometry = Geometry.dense(9, 150, 40)
     weight = integers(geometry.weight_shape, ring, bits)
     assert_convolves(gpu, geometry, integers((2, geometry.in_size), ring), weight, bits=bits)
+
+
+@pytest.mark.parametrize("value", [128, -129])
+def test_weights_wider_than_declared_are_refused(value):
+    geometry = Geometry.dense(1, 2, 1)
+    Convolution(geometry, torch.tensor([-128, 127]), None, weight_bits=8)
+    with pytest.raises(ValueError, match="do not fit 8 signed bits"):
+        Convolution(geometry, torch.tensor([0, value]), None, weight_bits=8)
 
 
 def test_narrow_weights_take_fewer_limbs():
@@ -161,3 +169,55 @@ def test_what_32_bits_cannot_index_is_refused(gpu, geometry, samples):
     weight = torch.zeros(geometry.weight_shape, dtype=torch.int32)
     with pytest.raises(RuntimeError, match=r"cannot index 2\^31 or more"):
         assert_convolves(gpu, geometry, torch.zeros(samples, geometry.in_size, dtype=torch.int32), weight)
+
+
+def test_positions_past_two_to_the_31_in_a_large_batch(card):
+    """Every sample but the last is zero, so that one shows whether its far address was right."""
+    geometry, samples = Geometry.dense(1 << 10, 8, 8), (1 << 18) + 1
+    if torch.cuda.mem_get_info(card.device)[0] < 20e9:
+        pytest.skip("needs 20 GB on the GPU")
+    last, weight = integers((1, geometry.in_size), torch.int32), integers(geometry.weight_shape, torch.int32)
+    x = torch.zeros(samples, geometry.in_size, dtype=torch.int32, device=card.device)
+    x[-1:] = last
+    y = Convolution(geometry, weight.to(card.device), None)(x)[-1:].cpu()
+    assert torch.equal(y, Convolution(geometry, weight, None)(last))
+    index = torch.arange(geometry.in_size, dtype=torch.int32).flip(0)[None]
+    assert torch.equal(gather([x], index.to(card.device))[-1:].cpu(), last.flip(1))
+
+
+@every_ring
+def test_sums_of_shares_wrap_on_the_card(card, ring):
+    sources, bias = [integers((3, 90), ring, seed=seed) for seed in range(3)], integers((9,), ring)
+    coefficients = [-7, (1 << 31) + 5, 1 << 40]
+    on_card = combine([x.to(card.device) for x in sources], coefficients, bias.to(card.device))
+    assert torch.equal(on_card.cpu(), combine(sources, coefficients, bias))
+
+
+@every_ring
+@pytest.mark.parametrize("where", ["cpu", "card"])
+@pytest.mark.parametrize(("batch", "rows", "depth", "columns"), [(3, 5, 37, 11), (4, 2, 1, 1), (1, 1, 9, 2)])
+def test_batched_matmul(request, where, ring, batch, rows, depth, columns):
+    device = request.getfixturevalue("card").device if where == "card" else "cpu"
+    x, weight = integers((batch, rows, depth), ring), integers((batch, depth, columns), ring, seed=1)
+    assert torch.equal(matmul(x.to(device), weight.to(device)).cpu(), x @ weight)
+
+
+def test_matrices_of_the_wrong_shape_are_refused():
+    with pytest.raises(ValueError, match="Cannot multiply"):
+        matmul(integers((2, 5, 3), torch.int32), integers((3, 2, 4), torch.int32))
+
+
+def test_an_op_on_the_card_follows_the_current_stream(card):
+    index = torch.zeros(1, 1, dtype=torch.int32, device=card.device)
+    x = torch.zeros_like(index)
+    gather([x], index).item()  # the first launch loads the kernel, and waits for every stream
+    with torch.cuda.stream(torch.cuda.Stream(card.device)):
+        torch.cuda._sleep(100_000_000)
+        assert gather([x.fill_(7)], index).item() == 7
+
+
+def test_an_op_on_the_card_refuses_a_tensor_on_the_cpu(card):
+    x = torch.zeros(1, 1, dtype=torch.int32)
+    for arguments in (x.to(card.device), x), (x, x.to(card.device)):
+        with pytest.raises(RuntimeError, match="one device"):
+            card.ops.gather(*arguments)

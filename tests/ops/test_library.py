@@ -26,8 +26,8 @@ def program(*instructions):
 
 COPY_TWICE = program((Opcode.LOAD, 0, 0), (Opcode.STORE, 0, 1), (Opcode.WRITE, 0, 2, 3, 0, 3, 0))
 CALLS = {
-    "conv": (WORDS, DIRECT.panels, None, DIRECT.fields),
-    "winograd": (WORDS, WINOGRAD.panels, None, WINOGRAD.fields),
+    "conv": (WORDS, DIRECT.weights, None, DIRECT.fields),
+    "winograd": (WORDS, WINOGRAD.weights, None, WINOGRAD.fields),
     "gather": (WORDS, torch.tensor([[5, -1, 0]], dtype=torch.int32)),
     "expand_key": (torch.ones(16, dtype=torch.uint8),),
     "keystream": (KEYS, 1, 300),
@@ -46,11 +46,11 @@ def test_opcheck(name):
     [
         ("conv", 0, WORDS.float()),
         ("conv", 0, WORDS[:, :-1]),
-        ("conv", 1, DIRECT.panels.long()),
-        ("conv", 1, WINOGRAD.panels),
+        ("conv", 1, DIRECT.weights.long()),
+        ("conv", 1, WINOGRAD.weights),
         ("conv", 2, torch.zeros(31, dtype=torch.int32)),
         ("conv", 3, [*DIRECT.fields[:-1], 0]),
-        ("winograd", 1, DIRECT.panels),
+        ("winograd", 1, DIRECT.weights),
         ("gather", 1, torch.zeros(1, 3, dtype=torch.int64)),
         ("expand_key", 0, KEYS),
         ("keystream", 0, KEYS[:16]),
