@@ -8,11 +8,13 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import nn
 from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
 
 from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.batches import read_batches
 from secinfer.module import SecureModule
+from secinfer.ops.devices import DeviceName, find_devices
 from secinfer.quant.lower import Target
 from secinfer.quant.scales import Ranges
 from secinfer.quant.schemes import Quantization, ScaleQuant
@@ -34,6 +36,7 @@ def compile(
     input_range: Range | Sequence[Range] | None = None,
     headroom: int = 2,
     output: Literal["values", "argmax"] = "values",
+    device: DeviceName | Sequence[DeviceName] = "cpu",
     launch: Literal["threads", "processes"] = "threads",
 ) -> SecureModule:
     """Return a module that runs `model` under secure computation, with every party on this machine.
@@ -48,6 +51,7 @@ def compile(
         input_range: The (low, high) of all inputs, or a list with one for each, if known.
         headroom: Spare bits above each calibrated range.
         output: "argmax" reveals only the position of the largest value along each output's last axis.
+        device: Where linear layers run: "cpu", "cuda", or a list of devices that share the mini-batches.
         launch: "processes" gives each party a process of its own, linked by TLS on loopback.
     """
     if not isinstance(model, nn.Module | ExportedProgram):
@@ -63,8 +67,9 @@ def compile(
         raise ValueError(f"headroom must be a whole number from 0 to {_MOST_HEADROOM}, not {headroom!r}.")
     _one_of("output", output, ["values", "argmax"])
     _one_of("launch", launch, ["threads", "processes"])
+    devices = [str(found) for found in find_devices(device)]
 
-    session = Session(backend, launch)
+    session = Session(backend.on(devices), launch)
     specializer = Specializer(
         _snapshot(model),
         argmax=output == "argmax",
@@ -76,7 +81,9 @@ def compile(
     if calibration is not None:
         specializer.calibrate(read_batches(calibration, model))
     return SecureModule(
-        specializer, session, f"{type(model).__name__}, {backend}, {quant}, launch={launch!r}"
+        specializer,
+        session,
+        f"{type(model).__name__}, {backend}, {quant}, device={device!r}, launch={launch!r}",
     )
 
 
@@ -97,5 +104,14 @@ def _read_ranges(given: Range | Sequence[Range]) -> tuple[Range, ...]:
 
 @torch.inference_mode(False)
 def _snapshot(model: nn.Module | ExportedProgram) -> nn.Module | ExportedProgram:
+    """A copy on the CPU, where tracing and calibration run."""
     duplicate = copy.deepcopy(model)
-    return duplicate.cpu() if isinstance(duplicate, nn.Module) else duplicate
+    if isinstance(duplicate, ExportedProgram):
+        # The copy's graph renames an argument called `input`, and the pass wants its signature to agree.
+        nodes = duplicate.graph.find_nodes(op="placeholder")
+        for spec, node in zip(duplicate.graph_signature.input_specs, nodes, strict=True):
+            spec.arg.name = node.name
+        return move_to_device_pass(duplicate, "cpu")
+    for attributes in map(vars, duplicate.modules()):  # `cpu` moves only parameters and buffers
+        attributes |= {name: x.cpu() for name, x in attributes.items() if isinstance(x, torch.Tensor)}
+    return duplicate.cpu()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -40,6 +40,12 @@ class Backend(ABC):
     servers: ClassVar[tuple[str, ...]]
     widest: ClassVar[int]  # the most bits that a plan's value may have
     cheap_bits: ClassVar[int] = 32  # the most that still run in a 32-bit ring
+
+    def on(self, devices: Sequence[str]) -> Self:
+        """The same protocol, with each server's linear layers shared among those devices."""
+        if set(devices) != {"cpu"}:
+            raise ValueError(f"The {self.name} backend runs only with device='cpu'.")
+        return self
 
     @abstractmethod
     def client(self, plan: Plan, weights: Weights, links: Links) -> Client: ...

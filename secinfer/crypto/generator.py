@@ -10,6 +10,7 @@ from torch import Tensor
 
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.ops import aes
+from secinfer.ops.devices import CPU
 
 
 def fresh_seed() -> Tensor:
@@ -19,8 +20,8 @@ def fresh_seed() -> Tensor:
 class Generator:
     """Parties that hold the same seed and make the same calls get the same values, each only once."""
 
-    def __init__(self, seed: Tensor) -> None:
-        self.round_keys = aes.expand_key(seed)
+    def __init__(self, seed: Tensor, device: torch.device = CPU) -> None:
+        self.round_keys = aes.expand_key(seed).to(device)
         self._nonce = 0
 
     def nonce(self) -> int:

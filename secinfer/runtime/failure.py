@@ -5,6 +5,13 @@ import torch
 from secinfer.errors import LinkError, ResourceError, SecinferError
 
 LONGEST_REASON = 2000  # characters
+# Torch's CPU and pinned allocators, and any allocation inside an operator, raise a plain RuntimeError.
+OUT_OF_MEMORY_SIGNS = (
+    "DefaultCPUAllocator",
+    "std::bad_alloc",
+    "CUDA out of memory",
+    "CUDA error: out of memory",
+)
 AFTERWARDS = "All the parties were stopped, and the next call starts them afresh."
 
 
@@ -25,7 +32,6 @@ def explain(party: str, error: BaseException) -> SecinferError:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    # Torch's CPU allocator, and `new` inside an operator, both raise a plain RuntimeError.
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in ("DefaultCPUAllocator", "std::bad_alloc")
+        sign in str(error) for sign in OUT_OF_MEMORY_SIGNS
     )

@@ -1,6 +1,5 @@
 """Shares out this machine's memory and cores."""
 
-import ctypes
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -33,13 +32,3 @@ def require_memory(needed: int, total: int, samples: int) -> None:
 def threads_for_each(servers: int) -> int:
     """Each server's share of torch's threads. OpenMP teams spin as they wait, so they must not overlap."""
     return max(1, round(torch.get_num_threads() / servers))
-
-
-def limit_own_threads(count: int) -> None:
-    """Set the number of torch's threads for the calling thread alone.
-
-    `torch.set_num_threads` would also set it for every thread that starts later, so ask OpenMP itself.
-    """
-    torch.get_num_threads()  # torch gives each thread its default on first use, which must come before ours
-    with suppress(AttributeError):  # a build without OpenMP has one pool for all threads
-        ctypes.CDLL(torch._C.__file__).omp_set_num_threads(count)

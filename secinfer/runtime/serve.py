@@ -8,8 +8,8 @@ import torch
 
 from secinfer.backends.base import Backend, Server
 from secinfer.net.links import Links, Meter
+from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Plan
-from secinfer.runtime.machine import limit_own_threads
 
 
 @dataclass(frozen=True)

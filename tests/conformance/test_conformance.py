@@ -1,4 +1,7 @@
-"""Every plan operation on every backend, ring and instruction set. A new backend joins `BACKENDS`."""
+"""Every plan operation on every backend, ring, instruction set and device.
+
+A new backend joins `BACKENDS`.
+"""
 
 import pytest
 import torch
@@ -10,14 +13,22 @@ from tests.conformance import reference
 from tests.conformance.plans import CASES, RINGS, Sketch
 
 BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix")]
+DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
 
 every_case = pytest.mark.parametrize("case", CASES)
 every_ring = pytest.mark.parametrize("ring", RINGS)
 
 
+@pytest.fixture(scope="module", params=DEVICES)
+def devices(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return DEVICES[request.param]
+
+
 @pytest.fixture(scope="module", params=BACKENDS, ids=str)
-def session(request):
-    session = Session(request.param, "threads")
+def session(request, devices):
+    session = Session(request.param.on(devices), "threads")
     yield session
     session.close()
 

@@ -1,6 +1,6 @@
 """A server's side of each plan operation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,63 +8,67 @@ from torch import Tensor
 from secinfer.backends.base import Server
 from secinfer.backends.mpc.formats import Form, Format, choose_formats, opened_bits, weight_specs
 from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, RescaleLayer, Verdict
-from secinfer.backends.mpc.trio.party import Party, receive_shares, summand
+from secinfer.backends.mpc.linear import LinearSteps
+from secinfer.backends.mpc.trio.party import Party, receive_shares
+from secinfer.backends.pipeline import Lane, Pipeline, split_among
 from secinfer.crypto.parameters import DIGEST_BITS
 from secinfer.net.links import Links
-from secinfer.ops.ring import Convolution, combine, gather, gather_terms
+from secinfer.ops.ring import gather_terms
 from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale
 
 
 class MpcServer(Server):
     """`adder_for` picks the circuit for a layer of so many elements."""
 
-    def __init__(self, plan: Plan, links: Links, adder_for: Callable[[int], Adder]) -> None:
-        self.plan, self.links, self.adder_for = plan, links, adder_for
+    def __init__(
+        self, plan: Plan, links: Links, adder_for: Callable[[int], Adder], devices: Sequence[str]
+    ) -> None:
+        self.plan, self.adder_for = plan, adder_for
         self.formats = choose_formats(plan)
         self.last_uses = plan.last_uses()
-        self.convolutions: dict[int, Convolution] = {}
-        self.biases: dict[int, Tensor] = {}
-        weights = receive_shares(list(weight_specs(plan, self.formats).values()), links)
+        self._links, self._pipeline = links, Pipeline(links, devices)
+        queues = {lane.queue.device: lane.queue for lane in self._pipeline.lanes}
+        self.linear = {device: LinearSteps(plan, self.formats, links, device) for device in queues}
+        weights = receive_shares(list(weight_specs(plan, self.formats).values()), links, next(iter(queues)))
         for at, step in enumerate(plan.steps):
-            if isinstance(step, Linear):
-                weight = next(weights)
-                bias = summand(next(weights), Form.FACTOR, links) if step.bias else None
-                self.convolutions[at] = Convolution(
-                    step.geometry, weight, bias, self.formats[at].product_bits
-                )
-            elif isinstance(step, Add) and step.bias:
-                self.biases[at] = _as_form(next(weights), Form.FACTOR, self.formats[at], links)
+            shares = {name: next(weights) for name in step.weight_shapes()}
+            for steps in self.linear.values():
+                steps.install(at, shares)
+        for queue in queues.values():
+            queue.await_device()
 
     def infer(self, samples: int) -> None:
-        _Call(self, samples).run()
+        lanes = self._pipeline.lanes[:samples]
+        parties = [Party(lane.links) for lane in lanes]
+        specs = [((samples, step.size), self.formats[at].ring) for at, step in enumerate(self.plan.inputs)]
+        inputs = split_among(list(receive_shares(specs, self._links)), len(lanes))
+        batches = [_MiniBatch(self, *parts) for parts in zip(lanes, parties, inputs, strict=True)]
+        parties[0].reveal(self._pipeline.run([batch.run for batch in batches]))
 
 
-class _Call:
-    """The shares of one piece of a batch."""
+class _MiniBatch:
+    """The shares of some samples. Each stays on the CPU or on the lane's device, wherever it was made."""
 
-    def __init__(self, server: MpcServer, samples: int) -> None:
+    def __init__(self, server: MpcServer, lane: Lane, party: Party, inputs: Sequence[Tensor]) -> None:
         self._server, self._plan, self._formats = server, server.plan, server.formats
-        self._party = Party(server.links)
-        specs = [((samples, step.size), self._formats[at].ring) for at, step in enumerate(self._plan.inputs)]
-        self._shares = dict(enumerate(receive_shares(specs, server.links)))
-        self._digest = torch.zeros(samples, dtype=torch.int64)
+        self._lane, self._party = lane, party
+        self._shares = dict(enumerate(inputs))
+        self._digest = torch.zeros(len(inputs[0]), dtype=torch.int64)
 
-    def run(self) -> None:
+    def run(self) -> Tensor:
         for at in range(len(self._shares), len(self._plan.steps)):
             self._shares[at] = self._evaluate(at)
             for finished in self._server.last_uses[at]:
                 del self._shares[finished]
-        self._release()
+        return self._release()
 
     def _evaluate(self, at: int) -> Tensor:
         step, wanted = self._plan.steps[at], self._formats[at]
         match step:
-            case Linear():
-                return self._server.convolutions[at](self._shares[step.sources[0]])
-            case Add():
-                return combine(self._sources(at), step.coefficients, self._server.biases.get(at))
-            case Gather():
-                return gather(self._sources(at), step.index)
+            case Linear() | Add() | Gather():
+                queue = self._lane.queue
+                sources = [queue.upload(self._shares[source]) for source in step.sources]
+                return self._server.linear[queue.device].evaluate(at, sources)
             case Rescale():
                 return self._rescale(step, wanted)
             case Max():
@@ -75,15 +79,12 @@ class _Call:
                 return self._argmax(step, wanted)
         raise TypeError(f"{type(step).__name__} is not an operation on shares.")
 
-    def _sources(self, at: int) -> list[Tensor]:
-        return [
-            _as_form(self._shares[source], self._formats[source].form, self._formats[at], self._server.links)
-            for source in self._plan.steps[at].sources
-        ]
+    def _on_cpu(self, at: int) -> Tensor:
+        return self._lane.download(self._shares[at])
 
     def _rescale(self, step: Rescale, wanted: Format) -> Tensor:
         (source,) = step.sources
-        x, given = self._shares[source], Format(self._formats[source].form, opened_bits(step))
+        x, given = self._on_cpu(source), Format(self._formats[source].form, opened_bits(step))
         adder = self._server.adder_for(x.numel())
         y, *alarms = self._party.run(
             RescaleLayer(adder, given, wanted, step.shift, step.kept, step.width, step.rectify), x
@@ -103,7 +104,7 @@ class _Call:
         """[samples, ways, size], MASKED modulo 2^bits."""
         (source,) = step.sources
         given = Format(self._formats[source].form, bits)
-        x = self._convert(self._shares[source], given, Format(Form.MASKED, bits), 0)
+        x = self._convert(self._on_cpu(source), given, Format(Form.MASKED, bits), 0)
         return gather_terms(x, step.index)
 
     def _tournament(self, candidates: Tensor, bits: int) -> Tensor:
@@ -120,20 +121,16 @@ class _Call:
             return x.to(wanted.ring)
         return self._party.run(Convert(Adder.RIPPLE, given, wanted, low), x)[0]
 
-    def _release(self) -> None:
-        """Reveal the outputs and the range bit. An output is zeroed first if the bit says it is wrong."""
+    def _release(self) -> Tensor:
+        """The outputs and the range bit, to reveal. An output is zeroed first if the bit says it is wrong."""
         guards: list[Tensor] = []
         if self._plan.checked:
             digest = Format(Form.SUM, DIGEST_BITS)
             guards = self._party.run(Verdict(Adder.PREFIX, digest, BIT), self._digest[:, None])
         released = []
         for output in self._plan.outputs:
-            x, bits = self._shares[output], self._plan.steps[output].bits
+            x, bits = self._on_cpu(output), self._plan.steps[output].bits
             given, wanted = Format(self._formats[output].form, bits), Format(Form.MASKED, bits)
             layer = Release(Adder.PREFIX, given, wanted, guarded=bool(guards))
             released += self._party.run(layer, x, *(guard.expand_as(x).contiguous() for guard in guards))
-        self._party.reveal(torch.cat([x.long() for x in released + guards], dim=1))
-
-
-def _as_form(x: Tensor, form: Form, wanted: Format, links: Links) -> Tensor:
-    return (summand(x, form, links) if wanted.form is Form.SUM else x).to(wanted.ring)
+        return torch.cat([x.long() for x in released + guards], dim=1)

@@ -16,6 +16,7 @@ class _Round:
     stage: Stage | None
     sends: dict[str, Route]
     receives: dict[str, tuple[Route, int]]
+    exchanges: bool  # whether any party does: mini-batches that share the links must count turns alike
 
 
 class Part:
@@ -39,8 +40,8 @@ class Part:
                 if route.receiver == party
             }
             stage = Assembler(timetable, party, now, seeds).assemble()
-            if stage or receives:
-                self._rounds.append(_Round(stage, sends, receives))
+            if stage or routes:
+                self._rounds.append(_Round(stage, sends, receives, exchanges=bool(routes)))
 
     def run(
         self, arguments: Sequence[Tensor], links: Links, round_keys: Tensor, nonce: int, *, offline: bool
@@ -56,7 +57,7 @@ class Part:
                     stage.code, inputs, round_keys, nonce, elements, self._word_bits, stage.output_kinds
                 )
                 buffers.update(zip(stage.outputs, made, strict=True))
-            if turn.sends or turn.receives:
+            if turn.exchanges:
                 sends = {peer: buffers.pop(route) for peer, route in turn.sends.items()}
                 sizes = {peer: rows * row for peer, (_, rows) in turn.receives.items()}
                 for peer, message in links.exchange(sends, sizes, offline=offline).items():

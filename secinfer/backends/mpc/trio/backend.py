@@ -1,8 +1,9 @@
 """Trio as a backend."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
 from secinfer.backends.base import Backend, Client, Server
 from secinfer.backends.mpc.client import MpcClient
@@ -10,6 +11,7 @@ from secinfer.backends.mpc.formats import choose_formats, weight_specs
 from secinfer.backends.mpc.layers import Adder
 from secinfer.backends.mpc.server import MpcServer
 from secinfer.backends.mpc.trio.party import SERVERS
+from secinfer.backends.pipeline import count_lanes
 from secinfer.net.links import Links
 from secinfer.plan.program import Plan, Weights
 
@@ -32,19 +34,23 @@ class Trio(Backend):
     cheap_bits: ClassVar[int] = 31
 
     adder: Literal["auto", "ripple", "prefix"] = "auto"
+    _devices: Sequence[str] = field(default=("cpu",), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.adder not in ("auto", "ripple", "prefix"):
             raise ValueError(f"adder must be 'auto', 'ripple' or 'prefix', not {self.adder!r}.")
 
+    def on(self, devices: Sequence[str]) -> Self:
+        return replace(self, _devices=tuple(devices))
+
     def client(self, plan: Plan, weights: Weights, links: Links) -> Client:
         return MpcClient(plan, weights, links)
 
     def server(self, plan: Plan, links: Links) -> Server:
-        return MpcServer(plan, links, self._adder_for)
+        return MpcServer(plan, links, self._adder_for, self._devices)
 
     def piece(self, plan: Plan) -> int:
-        return max(1, _PIECE_ELEMENTS // plan.peak_size())
+        return count_lanes(self._devices) * max(1, _PIECE_ELEMENTS // plan.peak_size())
 
     def memory(self, plan: Plan, samples: int) -> int:
         specs = weight_specs(plan, choose_formats(plan)).values()

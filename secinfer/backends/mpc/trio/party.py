@@ -1,4 +1,4 @@
-"""One Trio server's seeds and links for one call, and what it does with whole tensors of shares."""
+"""One Trio server's seeds and links for one mini-batch, and what it does with whole tensors of shares."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -17,6 +17,7 @@ from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
 from secinfer.ops import aes
+from secinfer.ops.devices import CPU
 
 SERVERS = ("server0", "server1", "server2")
 PAIRS = ((P0, P1), (P0, P2), (P1, P2))
@@ -32,11 +33,11 @@ def share(secrets: Sequence[Tensor], rings: Sequence[torch.dtype], links: Links)
         links.exchange({SERVERS[P1]: x + d, SERVERS[P2]: x - d}, {})
 
 
-def receive_shares(specs: Sequence[Spec], links: Links) -> Iterator[Tensor]:
+def receive_shares(specs: Sequence[Spec], links: Links, device: torch.device = CPU) -> Iterator[Tensor]:
     if links.name == SERVERS[P0]:
-        masks = Generator(links.receive(CLIENT, (SEED_BYTES,), torch.uint8))
+        masks = Generator(links.receive(CLIENT, (SEED_BYTES,), torch.uint8), device)
         return (masks.uniform(shape, ring) for shape, ring in specs)
-    return (links.receive(CLIENT, shape, ring) for shape, ring in specs)
+    return (links.receive(CLIENT, shape, ring).to(device) for shape, ring in specs)
 
 
 def reconstruct(shape: tuple[int, ...], links: Links) -> Tensor:
@@ -51,7 +52,7 @@ def summand(x: Tensor, form: Form, links: Links) -> Tensor:
 
 
 class Party:
-    """Each pair of servers agrees on a new seed as this is made, so no mask outlives the call."""
+    """Each pair of servers agrees on a new seed as this is made, so no mask outlives the mini-batch."""
 
     def __init__(self, links: Links) -> None:
         self.number = SERVERS.index(links.name)

@@ -1,0 +1,179 @@
+"""Mini-batches in flight together. Several CPU devices run the very code that schedules GPUs."""
+
+import threading
+from collections import Counter
+
+import pytest
+import torch
+from torch import nn
+
+import secinfer
+from secinfer import Trio
+from secinfer.backends.pipeline import Pipeline, count_lanes
+from secinfer.net import memory
+from secinfer.net.memory import MemoryLinks
+from secinfer.ops.geometry import Geometry
+from secinfer.ops.queue import Queue
+from secinfer.ops.ring import Convolution
+from secinfer.plan.simulator import Simulator
+from secinfer.runtime import Session
+from secinfer.runtime.failure import explain
+from tests.conformance.plans import CASES, RINGS, Sketch
+
+TWO_CPUS = ["cpu", "cpu"]
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    features = [
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.ReLU(),
+        nn.AvgPool2d(2),
+        nn.Conv2d(8, 8, 3),
+        nn.MaxPool2d(2),
+    ]
+    return nn.Sequential(*features, nn.ReLU(), nn.Flatten(), nn.Linear(72, 5)).eval(), torch.randn(
+        11, 3, 16, 16
+    )
+
+
+@pytest.fixture(params=["two CPUs", "one card", "every card and a CPU"])
+def devices(request):
+    if request.param == "two CPUs":
+        return TWO_CPUS
+    request.getfixturevalue("card")
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return "cuda" if request.param == "one card" else [*cards, "cpu"]
+
+
+@pytest.mark.parametrize("launch", ["threads", "processes"])
+def test_any_batch_equals_the_simulator(network, devices, launch):
+    model, x = network
+    with secinfer.compile(model, x, device=devices, launch=launch) as secure:
+        for samples in (11, 1, 2, 5):
+            assert torch.equal(secure(x[:samples]), secure.simulate(x[:samples]))
+
+
+class Shifted(nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.layer = nn.Linear(4, 3, device=device)
+        self.shift = torch.ones(3, device=device)  # neither a parameter nor a buffer
+
+    def forward(self, x):
+        return self.layer(x).relu() + self.shift
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_models_and_inputs_may_live_on_the_device(request, devices, exported):
+    home = torch.device("cpu") if devices is TWO_CPUS else request.getfixturevalue("card").device
+    torch.manual_seed(0)
+    model, x = Shifted(home).eval(), torch.randn(64, 4, device=home)
+    with secinfer.compile(
+        torch.export.export(model, (x,)) if exported else model, x, device=devices
+    ) as secure:
+        y = secure(x)
+    assert y.device == model.layer.weight.device == model.shift.device == home
+    torch.testing.assert_close(y, model(x), atol=0.1, rtol=0)
+
+
+def test_messages_larger_than_a_socket_holds():
+    sketch = Sketch()
+    plan = sketch.plan(sketch.rescale(sketch.input(600_000, 30), 5, rectify=True))
+    inputs = sketch.samples(6)  # a piece of four mini-batches at most, so two pieces
+    session = Session(Trio().on(TWO_CPUS), "processes")
+    result, _ = session.run(plan, sketch.weights, inputs)
+    session.close()
+    assert torch.equal(result.outputs[0], Simulator(plan, sketch.weights)(inputs).outputs[0])
+
+
+def test_every_device_gets_as_many_lanes():
+    assert [count_lanes(["cuda"] * count) for count in (1, 2, 3, 8)] == [4, 4, 6, 8]
+    assert count_lanes(["cpu"]) == 1
+
+
+def test_no_two_mini_batches_share_a_mask(monkeypatch):
+    """With equal samples, P0's messages are made of masks alone, and shared ones would repeat."""
+    sent, exchange = Counter(), MemoryLinks.exchange
+
+    def record(self, sends, receives, **options):
+        if self.name == "server0":
+            sent.update(message.numpy().tobytes() for message in sends.values() if message.nbytes >= 16)
+        return exchange(self, sends, receives, **options)
+
+    monkeypatch.setattr(MemoryLinks, "exchange", record)
+    sketch = Sketch()
+    plan = CASES["residual_block"](sketch, RINGS["32-bit"])
+    session = Session(Trio().on(TWO_CPUS))
+    session.run(plan, sketch.weights, [x.repeat(8, 1) for x in sketch.samples(1)])
+    session.close()
+    seeds = [message for message in sent if len(message) == 16]
+    assert len(seeds) >= 2 * count_lanes(TWO_CPUS)
+    assert set(sent.values()) == {1}
+
+
+def test_devices_cores_and_links_all_work_at_once(monkeypatch):
+    """Lane 0 waits for its device and lane 1 for a message, and both come only once lane 2 has computed."""
+    links = memory.connect(["us", "peer"])
+    pipeline, all_busy = Pipeline(links["us"], TWO_CPUS), threading.Barrier(3, timeout=30)
+    exchange = links["us"].exchange
+
+    def slow_exchange(*arguments, **options):
+        all_busy.wait()
+        return exchange(*arguments, **options)
+
+    def slow_download(self, x, meanwhile):
+        meanwhile()
+        all_busy.wait()
+        return x
+
+    monkeypatch.setattr(links["us"], "exchange", slow_exchange)
+    monkeypatch.setattr(Queue, "download", slow_download)
+    links["peer"].send("us", torch.tensor([1]))
+    first, second, *_ = pipeline.lanes
+    jobs = [
+        lambda: first.download(torch.tensor([0])),
+        lambda: second.links.receive("peer", (1,), torch.int64),
+        lambda: torch.tensor([2 + 0 * all_busy.wait()]),
+    ]
+    assert pipeline.run(jobs).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA out of memory for an op's result"),
+        RuntimeError("CUDA error: out of memory"),
+    ],
+    ids=["torch", "op", "pinned"],
+)
+def test_running_out_of_memory_in_one_lane_stops_them_all(network, monkeypatch, error):
+    model, x = network
+    convolve = Convolution.__call__
+
+    def fail_in_one_lane(self, x):
+        if threading.current_thread().name.endswith("server1-lane2"):
+            raise error
+        return convolve(self, x)
+
+    before = set(threading.enumerate())
+    with secinfer.compile(model, x, device=TWO_CPUS) as secure:
+        with monkeypatch.context() as patch:
+            patch.setattr(Convolution, "__call__", fail_in_one_lane)
+            with pytest.raises(secinfer.ResourceError, match="server1 ran out of memory"):
+                secure(x)
+        assert set(threading.enumerate()) <= before
+        assert torch.equal(secure(x), secure.simulate(x))
+
+
+def test_a_full_card_is_a_resource_error(card):
+    """The result alone would take a terabyte."""
+    geometry = Geometry(1, 1, 1, 1 << 14, 1 << 14, 1024)
+    layer = Convolution(
+        geometry, torch.ones(geometry.weight_shape, dtype=torch.int32, device=card.device), None
+    )
+    with pytest.raises(RuntimeError) as raised:
+        layer(torch.ones(1, 1, dtype=torch.int32, device=card.device))
+    assert isinstance(explain("server0", raised.value), secinfer.ResourceError)

@@ -1,0 +1,68 @@
+"""Trio's servers on torch's fake CUDA tensors, which have a device and a shape but no data."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from functools import cache
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from secinfer import Trio
+from secinfer.backends import pipeline
+from secinfer.backends.mpc.trio import party
+from secinfer.net.links import Links
+from secinfer.plan.program import Gather, Linear
+from tests.conformance.plans import CASES, RINGS, Sketch
+
+CARD = torch.device("cuda", 0)
+
+# Programs compiled here are fake too, so keep them out of the real cache.
+compile_for_fakes = cache(party._compile.__wrapped__)
+
+
+class Void(Links):
+    def exchange(self, sends, receives, *, offline=False):
+        assert all(message.is_cpu and message.is_contiguous() for message in sends.values())
+        return {peer: torch.empty(size, dtype=torch.uint8) for peer, size in receives.items()}
+
+
+class Placement(TorchDispatchMode):
+    """Where each of our ops ran. No op may mix devices."""
+
+    def __init__(self):
+        super().__init__()
+        self.devices = defaultdict(set)
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace != "prim":
+            devices = {x.device for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+            assert len(devices) <= 1, op
+            self.devices[op.name()] |= devices
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("name", Trio.servers)
+@pytest.mark.parametrize("ring", RINGS)
+@pytest.mark.parametrize("case", CASES)
+def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, ring, name):
+    monkeypatch.setattr(pipeline, "find_devices", lambda names: (CARD,))
+    for function in ("Stream", "Event", "synchronize"):
+        monkeypatch.setattr(torch.cuda, function, Mock())
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(party, "_compile", compile_for_fakes)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    plan = CASES[case](Sketch(), RINGS[ring])
+    with FakeTensorMode(allow_non_fake_inputs=True), Placement() as placement:
+        Trio().on([str(CARD)]).server(plan, Void(name)).infer(1)
+
+    ran, kinds = placement.devices, {type(step) for step in plan.steps}
+    assert ran["secinfer::stage"] | ran["secinfer::digest"] == {torch.device("cpu")}
+    assert ran["secinfer::conv"] == ({CARD} if Linear in kinds else set())
+    assert (CARD in ran["secinfer::gather"]) == (Gather in kinds)
+    assert (CARD in ran["secinfer::keystream"]) == (
+        name == "server0" and any(step.weight_shapes() for step in plan.steps)
+    )
