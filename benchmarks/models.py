@@ -61,8 +61,8 @@ def trained_resnet18() -> nn.Module:
     return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
 
 
-def vgg16() -> nn.Module:
-    """For 32x32 images, with average pools and no batch norm, as in PIGEON."""
+def vgg_features() -> list[nn.Module]:
+    """VGG-16's convolutions, with average pools and no batch norm, as in PIGEON."""
     layers: list[nn.Module] = []
     channels = 3
     for width, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
@@ -70,15 +70,13 @@ def vgg16() -> nn.Module:
             layers += [nn.Conv2d(channels, width, 3, padding=1), nn.ReLU()]
             channels = width
         layers.append(nn.AvgPool2d(2))
-    layers += [
-        nn.Flatten(),
-        nn.Linear(512, 256),
-        nn.ReLU(),
-        nn.Linear(256, 256),
-        nn.ReLU(),
-        nn.Linear(256, 10),
-    ]
-    return kaiming(nn.Sequential(*layers))
+    return layers
+
+
+def vgg16(features: int = 512, hidden: int = 256, classes: int = 10) -> nn.Module:
+    """For 32x32 images, unless told otherwise."""
+    layers = [*vgg_features(), nn.Flatten(), nn.Linear(features, hidden), nn.ReLU()]
+    return kaiming(nn.Sequential(*layers, nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, classes)))
 
 
 def resnet50() -> nn.Module:
