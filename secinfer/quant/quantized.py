@@ -53,7 +53,9 @@ class Quantized:
     def error(self, observation: Observation) -> float:
         """Against the float graph. A sample out of range gives infinity."""
         nodes = judged(self.graph)
-        result = Simulator(self._plan_for(nodes), self.weights)(self.encode(observation.inputs))
+        same = tuple(nodes) == self.graph.outputs
+        simulator = self.simulator if same else Simulator(self._plan_for(nodes), self.weights)
+        result = simulator(self.encode(observation.inputs))
         return torch.inf if result.out_of_range.any() else observation.error(self._reals(result, nodes))
 
     def _plan_for(self, nodes: Sequence[int]) -> Plan:
