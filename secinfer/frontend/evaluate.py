@@ -86,14 +86,12 @@ def _convolve(geometry: Geometry, pixels: Tensor, weight: Tensor, bias: Tensor |
     )
     if below or right:
         pixels = F.pad(pixels, (0, 0, 0, right, 0, below))
+    pixels, weight = pixels.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
+    if weight.requires_grad:
+        # oneDNN's channels-last backward pass overruns a buffer on strided 1x1 layers with few channels.
+        pixels, weight = (x.clone(memory_format=torch.contiguous_format) for x in (pixels, weight))
     result = F.conv2d(
-        pixels.permute(0, 3, 1, 2),
-        weight.permute(0, 3, 1, 2),
-        bias,
-        geometry.stride,
-        geometry.padding,
-        geometry.dilation,
-        geometry.groups,
+        pixels, weight, bias, geometry.stride, geometry.padding, geometry.dilation, geometry.groups
     )
     return result.permute(0, 2, 3, 1)[:, : geometry.out_height, : geometry.out_width]
 
