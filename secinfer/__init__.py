@@ -1,5 +1,6 @@
 """Private inference for unmodified PyTorch models."""
 
+from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.trio.backend import Trio
 from secinfer.compiler import compile
 from secinfer.errors import (
@@ -19,6 +20,7 @@ from secinfer.runtime import Cost, Run
 __all__ = [
     "Cost",
     "FormatError",
+    "Garbled",
     "LinkError",
     "PrecisionError",
     "ProtocolAbort",

@@ -4,6 +4,7 @@
 #include "isa/kernels.h"
 
 SECINFER_BEGIN_TARGET("avx2,aes,pclmul")
+#include "kernels/garbling.h"
 #include "kernels/keystream.h"
 #include "kernels/pclmul.h"
 
@@ -24,7 +25,7 @@ struct Cipher {
 
 }  // namespace
 
-const CryptoKernels kAesNiCrypto{keystream<Cipher>, carryless_dot};
+const CryptoKernels kAesNiCrypto{keystream<Cipher>, carryless_dot, run_garbled<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

@@ -8,6 +8,7 @@ SECINFER_BEGIN_TARGET("aes")
 #else
 SECINFER_BEGIN_TARGET("+crypto")
 #endif
+#include "kernels/garbling.h"
 #include "kernels/keystream.h"
 
 namespace secinfer {
@@ -34,7 +35,7 @@ void carryless_dot(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t
 
 }  // namespace
 
-const CryptoKernels kArmCrypto{keystream<Cipher>, carryless_dot};
+const CryptoKernels kArmCrypto{keystream<Cipher>, carryless_dot, run_garbled<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

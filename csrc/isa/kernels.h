@@ -8,7 +8,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "garbling/job.h"
 #include "jobs.h"
+#include "macros.h"
 
 namespace secinfer {
 
@@ -31,6 +33,7 @@ struct CryptoKernels {
   Keystream keystream;
   // The sum of the carry-less products a[i] * b[i], low half first. `count` is even.
   void (*carryless_dot)(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]);
+  void (*run_garbled)(const GateJob& job, Span tiles);
 };
 
 struct InstructionSet {
@@ -58,7 +61,6 @@ extern const CryptoKernels kPortableCrypto, kAesNiCrypto, kVaes256Crypto, kVaes5
 
 // Code between these two is compiled for the named features. Every standard header comes before it, and
 // all that it defines is in an unnamed namespace, so nothing that other files share needs those features.
-#define SECINFER_PRAGMA(text) _Pragma(#text)
 #if defined(__clang__)
 #define SECINFER_BEGIN_TARGET(features) \
   SECINFER_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
@@ -68,6 +70,3 @@ extern const CryptoKernels kPortableCrypto, kAesNiCrypto, kVaes256Crypto, kVaes5
   SECINFER_PRAGMA(GCC push_options) SECINFER_PRAGMA(GCC target(features))
 #define SECINFER_END_TARGET SECINFER_PRAGMA(GCC pop_options)
 #endif
-
-#define SECINFER_INLINE inline __attribute__((always_inline))
-#define SECINFER_UNROLL SECINFER_PRAGMA(GCC unroll 16)

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "kernels/aes_field.h"
+#include "kernels/garbling.h"
 #include "kernels/vector.h"
 
 namespace secinfer {
@@ -52,6 +53,31 @@ void add_key(Planes& state, const uint8_t* round_key) {
   for (int k = 0; k < 8; ++k) state.bit[k] ^= Plane(Bytes{} - (key >> k & 1));
 }
 
+void encrypt_row(const uint8_t* round_keys, Planes& state) {
+  transpose(state);
+  add_key(state, round_keys);
+  for (int64_t round = 1; round <= kAesRounds; ++round) {
+    state = substitute(state);
+    shift_rows(state);
+    if (round < kAesRounds) mix_columns(state);
+    add_key(state, round_keys + round * kBlockBytes);
+  }
+  transpose(state);
+}
+
+struct BitslicedAes {
+  using V = Vector<uint64_t, kBlockBytes>;
+  static constexpr int kVectors = kRowBlocks;
+
+  static SECINFER_INLINE V broadcast(const void* block) { return load<V>(block); }
+
+  static void encrypt(const uint8_t* round_keys, V (&blocks)[kVectors]) {
+    auto state = load<Planes>(blocks);
+    encrypt_row(round_keys, state);
+    store(blocks, state);
+  }
+};
+
 void keystream(Stream stream, uint64_t first_row, int64_t rows, void* out) {
   for (int64_t row = 0; row < rows; ++row) {
     Planes state;
@@ -59,15 +85,7 @@ void keystream(Stream stream, uint64_t first_row, int64_t rows, void* out) {
       const std::array<uint64_t, 2> counter{(first_row + row) * kRowBlocks + block, stream.nonce};
       state.bit[block] = load<Plane>(counter.data());
     }
-    transpose(state);
-    add_key(state, stream.round_keys);
-    for (int64_t round = 1; round <= kAesRounds; ++round) {
-      state = substitute(state);
-      shift_rows(state);
-      if (round < kAesRounds) mix_columns(state);
-      add_key(state, stream.round_keys + round * kBlockBytes);
-    }
-    transpose(state);
+    encrypt_row(stream.round_keys, state);
     std::memcpy(static_cast<uint8_t*>(out) + row * kRowBytes, &state, kRowBytes);
   }
 }
@@ -108,6 +126,6 @@ void expand_aes_key(const uint8_t* key, uint8_t* round_keys) {
   std::memcpy(round_keys, words, kRoundKeyBytes);
 }
 
-const CryptoKernels kPortableCrypto{keystream, carryless_dot};
+const CryptoKernels kPortableCrypto{keystream, carryless_dot, run_garbled<BitslicedAes>};
 
 }  // namespace secinfer

@@ -9,6 +9,16 @@
 namespace secinfer {
 namespace {
 
+template <class Cipher, int kVectors>
+SECINFER_INLINE void encrypt_blocks(const uint8_t* round_keys, typename Cipher::V (&blocks)[kVectors]) {
+  SECINFER_UNROLL
+  for (int round = 0; round <= kAesRounds; ++round) {
+    const auto key = Cipher::broadcast(round_keys + round * kBlockBytes);
+    SECINFER_UNROLL
+    for (auto& block : blocks) block = Cipher::round(round, block, key);
+  }
+}
+
 template <class Cipher, int kRows>
 SECINFER_INLINE void encrypt_rows(const uint8_t* round_keys, typename Cipher::V& counter, uint8_t* out) {
   using V = typename Cipher::V;
@@ -21,12 +31,7 @@ SECINFER_INLINE void encrypt_rows(const uint8_t* round_keys, typename Cipher::V&
     block = counter;
     counter += step;
   }
-  SECINFER_UNROLL
-  for (int round = 0; round <= kAesRounds; ++round) {
-    const V key = Cipher::broadcast(round_keys + round * kBlockBytes);
-    SECINFER_UNROLL
-    for (V& block : blocks) block = Cipher::round(round, block, key);
-  }
+  encrypt_blocks<Cipher>(round_keys, blocks);
   SECINFER_UNROLL
   for (int v = 0; v < kVectors; ++v) store<V>(out + v * sizeof(V), blocks[v]);
 }

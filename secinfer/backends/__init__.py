@@ -1,6 +1,7 @@
 """The protocols: each role's side of each plan operation."""
 
 from secinfer.backends.base import Backend
+from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.trio.backend import Trio
 
-BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Trio,)}
+BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Trio, Garbled)}

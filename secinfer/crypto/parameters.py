@@ -8,3 +8,13 @@ DIGEST_BITS = 64
 
 That hash is universal (Carter and Wegman, 1979), so it misses an overflow with probability 2^-64.
 """
+
+LABEL_DIGITS = 128
+"""In a garbled label modulo 2^k, of which a Boolean label is the case k = 1 (Li and Liu, as ABLE uses them).
+
+One digit is the colour. The other 127 are uniform, so every nonzero multiple of the offset has at least 127
+bits of entropy, even 2^(k-1) times it. The hash takes in the lowest bit of every digit.
+"""
+
+LABEL_BYTES = LABEL_DIGITS // 8
+"""A Boolean label, a row of a garbled table, and the hash by which an output's label is known."""

@@ -1,0 +1,60 @@
+"""Garbling as a backend."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from secinfer.backends.base import CLIENT, Backend, Client, Server
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.forms import choose_forms
+from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledServer
+from secinfer.backends.garbled.tables import STREAM_BYTES
+from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
+from secinfer.net.links import Links
+from secinfer.plan.program import Plan, Weights
+
+_PIECE_BYTES = 1 << 27  # of input and output labels
+
+
+@dataclass(frozen=True)
+class Garbled(Backend):
+    """One evaluator, which knows the weights, learns nothing of the input or the output, and cannot cheat.
+
+    The client garbles a circuit for each sample, ahead of time with `prepare` or else during the call.
+    """
+
+    name: ClassVar[str] = "garbled"
+    servers: ClassVar[tuple[str, ...]] = (EVALUATOR,)
+    widest: ClassVar[int] = 63  # so that an output and the range bit come back in 1 KB
+
+    def client(self, plan: Plan, weights: Weights, links: Links) -> Client:
+        return GarbledClient(plan, weights, links)
+
+    def server(self, plan: Plan, links: Links) -> Server:
+        return GarbledServer(plan, links)
+
+    def piece(self, plan: Plan) -> int:
+        return max(1, _PIECE_BYTES // _sample_bytes(plan))
+
+    def memory(self, plan: Plan, samples: int) -> int:
+        sizes, weights = [], 0
+        for step, form in zip(plan.steps, choose_forms(plan), strict=True):
+            digits = LABEL_DIGITS * form.ring.itemsize if form.planes else 0
+            sizes.append(step.size * (digits + LABEL_BYTES * (step.bits if form.wires else 0)))
+            weights += sum(map(math.prod, step.weight_shapes().values())) * form.ring.itemsize
+        live = peak = 0
+        for size, finished in zip(sizes, plan.last_uses(), strict=True):
+            live += size
+            peak = max(peak, live + size)  # a step may need a second tensor on its way
+            live -= sum(sizes[at] for at in finished)
+        # Each side walks one sample at a time, whatever the batch.
+        return 2 * (weights + peak) + STREAM_BYTES + samples * _sample_bytes(plan)
+
+    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+        return {EVALUATOR: Circuit(plan).table_bytes, CLIENT: _sample_bytes(plan)}
+
+
+def _sample_bytes(plan: Plan) -> int:
+    """What the client keeps for a sample: some three labels or hashes for each input and output wire."""
+    ends = (*plan.inputs, *(plan.steps[output] for output in plan.outputs))
+    return 3 * LABEL_BYTES * sum(step.bits * step.size for step in ends) + 4096

@@ -1,0 +1,15 @@
+"""The evaluator's side: it holds one label of each wire, and never learns what any of them means."""
+
+from torch import Tensor
+
+from secinfer.backends.garbled.walk import Walk
+from secinfer.ops import garbling
+from secinfer.ops.garbling import GateCall, Labels
+
+
+class Evaluation(Walk):
+    def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
+        garbling.evaluate(call, source, result)
+
+    def _add_bias(self, digits: Tensor, name: str) -> None:
+        """The garbler has folded it into the labels of zero. The evaluator gets no label for a constant."""

@@ -1,0 +1,45 @@
+"""The garbler's side: it draws a circuit's secrets, and makes its tables."""
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.garbled.owners import Decoder, Encoder
+from secinfer.backends.garbled.tables import Tables
+from secinfer.backends.garbled.walk import Network, Walk
+from secinfer.crypto.generator import Generator
+from secinfer.crypto.parameters import LABEL_DIGITS, SEED_BYTES
+from secinfer.ops import garbling
+from secinfer.ops.garbling import MOST_PLANES, GateCall, Labels
+from secinfer.plan.program import Weights
+
+
+class Garbling(Walk):
+    """One sample's circuit. Only `key`, and what `garble` puts in the tables, may reach the evaluator."""
+
+    def __init__(self, network: Network, weights: Weights, seed: Tensor) -> None:
+        generator = Generator(seed)
+        self.key = generator.uniform([SEED_BYTES], torch.uint8)
+        super().__init__(network, self.key)
+        self._weights = weights
+        self._offset_planes = generator.uniform([MOST_PLANES, 2], torch.int64)
+        self._offset_planes[0, 0] |= 1  # so that a wire's two labels differ in colour
+        self._offset_digits = _digits(self._offset_planes)
+        self._input_zeros = generator.uniform([network.circuit.input_wires, 2], torch.int64)
+        self.encoder = Encoder(network.circuit, self._input_zeros, self._offset_planes[0].clone())
+
+    def garble(self, tables: Tables) -> Decoder:
+        zeros = self.outputs(self._input_zeros, tables)
+        return Decoder(self._circuit, self.key, zeros, zeros ^ self._offset_planes[0])
+
+    def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
+        garbling.garble(self._offset_planes, call, source, result)
+
+    def _add_bias(self, digits: Tensor, name: str) -> None:
+        """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move."""
+        bias, offset = self._weights[name].to(digits.dtype), self._offset_digits.to(digits.dtype)
+        digits.view(LABEL_DIGITS, -1, len(bias)).sub_(offset[:, None, None] * bias)
+
+
+def _digits(planes: Tensor) -> Tensor:
+    bits = (planes[:, :, None] >> torch.arange(64) & 1).view(MOST_PLANES, LABEL_DIGITS)
+    return (bits << torch.arange(MOST_PLANES)[:, None]).sum(0)

@@ -1,0 +1,74 @@
+"""What the garbler leaves with the input's owner and with the result's, for one sample."""
+
+import os
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.errors import ProtocolAbort, SecinferError
+from secinfer.ops import aes, garbling
+from secinfer.ops.garbling import Labels
+from secinfer.plan.program import Result
+
+
+class Encoder:
+    """Both labels of every input wire. Two inputs' labels together give away the offset, so it works once."""
+
+    def __init__(self, circuit: Circuit, zeros: Tensor, offset: Tensor) -> None:
+        self._inputs = circuit.plan.inputs
+        self._unused = {os.getpid(): (zeros, offset)}  # a forked child finds nothing under its own number
+
+    def encode(self, sample: Sequence[Tensor]) -> Tensor:
+        """[wires, 2] labels for a [size] integer tensor for each input."""
+        secrets = self._unused.pop(os.getpid(), None)  # one atomic step, before anything can fail
+        if secrets is None:
+            raise SecinferError(
+                "This circuit has been used, or belongs to the process that this one was forked from. "
+                "A circuit encodes one input, once: garble another."
+            )
+        zeros, offset = secrets
+        bits = [
+            (x >> torch.arange(step.bits)[:, None]).flatten() for x, step in zip(sample, self._inputs, strict=True)
+        ]
+        return zeros ^ (-(torch.cat(bits)[:, None] & 1) & offset)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A circuit's input labels cannot be copied: the copy could encode a second input.")
+
+
+class Decoder:
+    """The hashes of both labels of every output wire, from which neither a label nor the offset follows."""
+
+    def __init__(self, circuit: Circuit, key: Tensor, zeros: Tensor, ones: Tensor) -> None:
+        self._circuit, self._round_keys = circuit, aes.expand_key(key)
+        self._fingerprints = torch.stack([self._fingerprint(zeros), self._fingerprint(ones)])
+
+    def decode(self, labels: Tensor) -> Result:
+        """A batch of one, from [wires, 2] labels. No value is read until every label has proved genuine."""
+        is_zero, is_one = (self._fingerprint(labels) == self._fingerprints).all(2)
+        if not (is_zero ^ is_one).all():
+            raise ProtocolAbort(
+                "the evaluator returned a label that this circuit cannot give. A table or a label was changed, "
+                "or the result belongs to another circuit"
+            )
+        steps, checked = self._circuit.outputs, self._circuit.plan.checked
+        *parts, in_range = is_one.long().split([*(step.bits * step.size for step in steps), int(checked)])
+        valid = in_range.prod()
+        outputs = []
+        for bits, step in zip(parts, steps, strict=True):
+            weights = 1 << torch.arange(step.bits)
+            weights[-1] *= -1 if step.signed else 1
+            outputs.append((bits.view(step.bits, -1) * weights[:, None]).sum(0, keepdim=True) * valid)
+        return Result(outputs, (valid == 0)[None])
+
+    def _fingerprint(self, labels: Tensor) -> Tensor:
+        layer = self._circuit.fingerprint
+        no_table = torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
+        hashes = torch.empty_like(labels)
+        garbling.evaluate(
+            layer.call(self._round_keys, no_table), Labels(wires=labels[None]), Labels(wires=hashes[None])
+        )
+        return hashes

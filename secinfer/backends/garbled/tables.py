@@ -1,0 +1,77 @@
+"""Where a circuit's tables are: all in one tensor, or passing from the garbler to the evaluator in parts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.garbled.circuit import Layer
+from secinfer.net.links import Links
+from secinfer.ops.garbling import TABLE_TILE
+
+_PART_BYTES = 4 << 20
+_PARTS_AHEAD = 4
+STREAM_BYTES = _PART_BYTES * _PARTS_AHEAD
+"""The most that is ever on its way."""
+
+
+class Tables(ABC):
+    @abstractmethod
+    def parts(self, layer: Layer) -> Iterator[tuple[int, Tensor]]:
+        """Each part's first element and its table, which is done with when the next is asked for."""
+
+
+class StoredTables(Tables):
+    def __init__(self, data: Tensor) -> None:
+        self._data = data
+
+    def parts(self, layer: Layer) -> Iterator[tuple[int, Tensor]]:
+        table = self._data.narrow(0, layer.first_byte, layer.tiles * layer.tile_bytes)
+        yield 0, table.view(torch.int64).view(layer.table_shape(layer.tiles))
+
+
+class _Stream(Tables):
+    """The evaluator sends a receipt for each part, so that the garbler cannot run far ahead."""
+
+    def __init__(self, links: Links, peer: str) -> None:
+        self._links, self._peer = links, peer
+
+    @abstractmethod
+    def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]: ...
+
+    def parts(self, layer: Layer) -> Iterator[tuple[int, Tensor]]:
+        if not layer.tile_bytes:
+            yield 0, torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
+            return
+        tiles = max(1, _PART_BYTES // layer.tile_bytes)
+        for tile in range(0, layer.tiles, tiles):
+            for table in self._part(layer.table_shape(min(tiles, layer.tiles - tile))):
+                yield tile * TABLE_TILE, table
+
+
+_RECEIPT = torch.zeros(1, dtype=torch.uint8)
+
+
+class OutgoingTables(_Stream):
+    _unanswered = 0
+
+    def finish(self) -> None:
+        self._wait_until(unanswered=0)
+
+    def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
+        self._wait_until(unanswered=_PARTS_AHEAD - 1)
+        yield (table := torch.empty(shape, dtype=torch.int64))
+        self._links.send(self._peer, table, offline=True)
+        self._unanswered += 1
+
+    def _wait_until(self, unanswered: int) -> None:
+        while self._unanswered > unanswered:
+            self._links.exchange({}, {self._peer: _RECEIPT.nbytes})
+            self._unanswered -= 1
+
+
+class IncomingTables(_Stream):
+    def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
+        yield self._links.receive(self._peer, shape, torch.int64)
+        self._links.send(self._peer, _RECEIPT, offline=True)
