@@ -109,7 +109,8 @@ class GateArguments {
     int64_t rows = 0;
     for (int64_t at = 0; at < job_.length; ++at) {
       const Gate& gate = job_.gates[at];
-      STD_TORCH_CHECK(within(gate.wire, kMostWires) && reaches_only_its_own(gate), "gate ", at, " is invalid");
+      STD_TORCH_CHECK(within(gate.wire, kMostWires) && reaches_only_its_own(gate), "gate ", at,
+                      " is invalid");
       rows += table_rows(gate);
     }
     STD_TORCH_CHECK(rows == job_.rows, "the gates take ", rows, " rows, and the table has ", job_.rows);
@@ -125,11 +126,14 @@ struct GarblingOps {
   using Tensor = torch::stable::Tensor;
   using Optional = std::optional<Tensor>;
 
-  static void evaluate(const Tensor& gates, const Tensor& round_keys, int64_t first_tweak, const Tensor& table,
-                       int64_t first, int64_t elements, const Optional& index, const Optional& digits_in,
-                       const Optional& wires_in, const Optional& digits_out, const Optional& wires_out) {
+  static void evaluate(const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,
+                       const Tensor& table, int64_t first, int64_t elements, const Optional& index,
+                       const Optional& digits_in, const Optional& wires_in, const Optional& digits_out,
+                       const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, std::nullopt, first_tweak, table, first, elements, index, digits_in,
-                       wires_in, digits_out, wires_out).job(), table);
+                       wires_in, digits_out, wires_out)
+             .job(),
+         table);
   }
 
   static void garble(const Tensor& offset, const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,
@@ -137,7 +141,9 @@ struct GarblingOps {
                      const Optional& digits_in, const Optional& wires_in, const Optional& digits_out,
                      const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, offset, first_tweak, table, first, elements, index, digits_in,
-                       wires_in, digits_out, wires_out).job(), table);
+                       wires_in, digits_out, wires_out)
+             .job(),
+         table);
   }
 };
 

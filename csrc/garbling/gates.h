@@ -95,7 +95,8 @@ struct Garbler {
   }
 
   template <bool kSubtract>
-  static SECINFER_INLINE void accumulate(const Lanes& lanes, int64_t row, const W& bit, W* label, int planes) {
+  static SECINFER_INLINE void accumulate(const Lanes& lanes, int64_t row, const W& bit, W* label,
+                                         int planes) {
     // Where colour 0 means one, the step to colour 1 is -D: the complement of D, with the carry in flipped.
     W flipped, first, step_carry, carry{};
     SECINFER_EACH_VECTOR(v) {
@@ -144,7 +145,8 @@ struct Evaluator {
   }
 
   template <bool kSubtract>
-  static SECINFER_INLINE void accumulate(const Lanes& lanes, int64_t row, const W& bit, W* label, int planes) {
+  static SECINFER_INLINE void accumulate(const Lanes& lanes, int64_t row, const W& bit, W* label,
+                                         int planes) {
     W colour, carry{};
     SECINFER_EACH_VECTOR(v) {
       colour.at[v] = Lanes::colour(bit.at[v]);

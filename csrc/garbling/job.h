@@ -79,7 +79,8 @@ SECINFER_INLINE int32_t index_at(const GateJob& job, int index_row, int64_t elem
 // Null where the index, which is public, points outside the input. That reads the label of a public zero.
 SECINFER_INLINE const uint8_t* wire_source(const GateJob& job, int number, int index_row, int64_t element) {
   const int64_t at = index_row < 0 ? element : index_at(job, index_row, element);
-  return at < 0 || at >= job.wires_in_size ? nullptr : job.wires_in + (number * job.wires_in_size + at) * kLabelBytes;
+  return at < 0 || at >= job.wires_in_size ? nullptr
+                                           : job.wires_in + (number * job.wires_in_size + at) * kLabelBytes;
 }
 
 SECINFER_INLINE uint8_t* wire_target(const GateJob& job, int number, int64_t element) {

@@ -118,7 +118,8 @@ class VectorLanes {
     for (int plane = 0; plane < planes; ++plane) {
       Word blocks[kElements][digits.kSquares];
       for (int e = 0; e < kElements; ++e) {
-        for (int square = 0; square < digits.kSquares; ++square) blocks[e][square] = digits.at[square][plane][e];
+        for (int square = 0; square < digits.kSquares; ++square)
+          blocks[e][square] = digits.at[square][plane][e];
       }
       std::memcpy(&label[plane], blocks, sizeof blocks);
     }
@@ -131,7 +132,8 @@ class VectorLanes {
       Word blocks[kElements][digits.kSquares];
       std::memcpy(blocks, &label[plane], sizeof blocks);
       for (int e = 0; e < kElements; ++e) {
-        for (int square = 0; square < digits.kSquares; ++square) digits.at[square][plane][e] = blocks[e][square];
+        for (int square = 0; square < digits.kSquares; ++square)
+          digits.at[square][plane][e] = blocks[e][square];
       }
     }
     digits.transpose_squares();
@@ -151,7 +153,9 @@ class VectorLanes {
     return reinterpret_cast<uint8_t*>(&wire) + element * kLabelBytes;
   }
 
-  SECINFER_INLINE uint8_t* cell(int64_t row, int v) const { return table_ + row * kTableRowBytes + v * sizeof(V); }
+  SECINFER_INLINE uint8_t* cell(int64_t row, int v) const {
+    return table_ + row * kTableRowBytes + v * sizeof(V);
+  }
 
   const GateJob& job_;
   const uint64_t first_tweak_;

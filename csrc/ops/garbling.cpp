@@ -22,7 +22,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(secinfer, m) {
       "Tensor(c!)? wires_out) -> ()");
   m.def(
       "evaluate(Tensor gates, Tensor round_keys, int first_tweak, Tensor table, int first, int elements, "
-      "Tensor? index, Tensor? digits_in, Tensor? wires_in, Tensor(a!)? digits_out, Tensor(b!)? wires_out) -> ()");
+      "Tensor? index, Tensor? digits_in, Tensor? wires_in, Tensor(a!)? digits_out, Tensor(b!)? wires_out) -> "
+      "()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {

@@ -45,7 +45,9 @@ class Layer:
         )
 
     def call(self, round_keys: Tensor, table: Tensor, first: int = 0) -> GateCall:
-        return GateCall(self.program.gates, round_keys, self.first_tweak, table, first, self.elements, self.index)
+        return GateCall(
+            self.program.gates, round_keys, self.first_tweak, table, first, self.elements, self.index
+        )
 
 
 class Circuit:
@@ -75,7 +77,9 @@ class Circuit:
             case Rescale():
                 source = self.plan.steps[step.sources[0]]
                 wires = None if reads_digits(step, source) else _number(source)
-                program = gadgets.rescale(wires, decomposed_bits(step), step.shift, step.kept, step.rectify, form)
+                program = gadgets.rescale(
+                    wires, decomposed_bits(step), step.shift, step.kept, step.rectify, form
+                )
                 return [self._place(program, step.size)]
             case Max() | Argmax():
                 return self._tournament(step, form)

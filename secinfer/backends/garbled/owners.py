@@ -31,7 +31,8 @@ class Encoder:
             )
         zeros, offset = secrets
         bits = [
-            (x >> torch.arange(step.bits)[:, None]).flatten() for x, step in zip(sample, self._inputs, strict=True)
+            (x >> torch.arange(step.bits)[:, None]).flatten()
+            for x, step in zip(sample, self._inputs, strict=True)
         ]
         return zeros ^ (-(torch.cat(bits)[:, None] & 1) & offset)
 

@@ -112,4 +112,6 @@ class Tracer:
             rows += gate.rows
             if gate.makes_wire:
                 free.append(registers.pop(gate.wire))
-        return Program(torch.tensor(gates[::-1], dtype=torch.int32).view(-1, 4), rows, self._stored, self._planes)
+        return Program(
+            torch.tensor(gates[::-1], dtype=torch.int32).view(-1, 4), rows, self._stored, self._planes
+        )

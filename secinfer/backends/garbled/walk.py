@@ -50,7 +50,11 @@ class Walk(ABC):
             if is_linear(step):
                 values[at] = Labels(digits=self._linear(at, values))
             else:
-                x = values[step.sources[0]] if step.sources else Labels(wires=given[at].view(step.bits, -1, 2))
+                x = (
+                    values[step.sources[0]]
+                    if step.sources
+                    else Labels(wires=given[at].view(step.bits, -1, 2))
+                )
                 values[at] = self._chain(circuit.steps[at], x, tables)
                 if isinstance(step, Rescale) and step.checked:
                     checks.append(_present(values[at].wires)[-1].clone())

@@ -1,0 +1,41 @@
+"""One sample's circuit, garbled from a seed, with every party's material in reach."""
+
+import torch
+
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.evaluator import Evaluation
+from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.tables import StoredTables
+from secinfer.backends.garbled.walk import Network
+from tests.conformance.plans import Sketch
+
+
+def seed(number):
+    return torch.tensor(list(number.to_bytes(16, "little")), dtype=torch.uint8)
+
+
+def small_network(kept=7):
+    """Every kind of gate: a dense layer with a bias, a checked ReLU, a max and an argmax."""
+    sketch = Sketch()
+    relu = sketch.rescale(sketch.dense(sketch.input(4, 5), 6, 4), 2, kept, rectify=True)
+    scores = sketch.dense(sketch.max(relu, 2, 3), 3, 3)
+    return sketch, sketch.plan(scores, sketch.argmax(scores, 3, 1))
+
+
+def blocks(tensor):
+    """Each 16 bytes as a number."""
+    data = tensor.contiguous().numpy().tobytes()
+    return [int.from_bytes(data[at : at + 16], "little") for at in range(0, len(data), 16)]
+
+
+class Sample:
+    def __init__(self, sketch, plan, number=0, garbling=Garbling):
+        self.circuit = Circuit(plan)
+        self.network = Network(self.circuit, sketch.weights)
+        self.garbling = garbling(self.network, sketch.weights, seed(number))
+        self.tables = torch.zeros(self.circuit.table_bytes, dtype=torch.uint8)
+        self.encoder, self.decoder = self.garbling.encoder, self.garbling.garble(StoredTables(self.tables))
+        self.offset = blocks(self.garbling._offset_planes)[0]
+
+    def evaluate(self, labels):
+        return Evaluation(self.network, self.garbling.key).outputs(labels, StoredTables(self.tables))

@@ -1,0 +1,183 @@
+"""The garbling rules of SECURITY.md, apart from those in test_view.py and test_constant_time.py."""
+
+import copy
+import gc
+import itertools
+import os
+import pickle
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from secinfer import ProtocolAbort, SecinferError
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.walk import Network
+from secinfer.ops.geometry import Geometry
+from secinfer.plan.program import Gather
+from secinfer.plan.simulator import Simulator
+from tests.conformance.plans import CASES, Sketch
+from tests.garbled.sample import Sample, blocks, seed, small_network
+from tests.garbled.test_view import extend
+
+X = [torch.tensor([3, -2, 1, 0])]
+TOO_LARGE = [torch.tensor([15, -16, 15, -16])]
+
+
+def differ_by(offset, values):
+    known = {0, *values}
+    return any(value ^ offset in known for value in known)
+
+
+def assert_same(result, expected):
+    assert torch.equal(result.out_of_range, expected.out_of_range)
+    assert all(map(torch.equal, result.outputs, expected.outputs))
+
+
+def test_no_pad_is_used_twice_even_for_the_same_label():
+    """Every element of two equal layers gets the very same label, so only tweaks set their rows apart."""
+    sketch = Sketch()
+    x = sketch.input(1, 9)
+    sketch.steps.append(Gather((x,), 48, 9, True, "copies", torch.zeros(1, 48, dtype=torch.int32)))
+    sample = Sample(sketch, sketch.plan(*(sketch.rescale(1, 2, kept=4, rectify=True) for _ in range(2))))
+    rows = blocks(sample.tables)
+    assert len(set(rows)) == len(rows)
+
+
+@pytest.mark.parametrize("case", ["maxima", "argmax", "residual_block"])
+def test_layers_share_no_tweak(case):
+    circuit = Circuit(CASES[case](Sketch(), 10))
+    layers = itertools.chain(*circuit.steps, *circuit.releases, circuit.verdict)
+    tweaks = [layer.first_tweak + row for layer in layers for row in range(layer.program.rows)]
+    tweaks.append(circuit.fingerprint.first_tweak)
+    assert len(set(tweaks)) == len(tweaks)
+
+
+def test_every_multiple_of_the_offset_has_120_bits_of_entropy_and_each_circuit_its_own_key():
+    sketch, plan = small_network()
+    network = Network(Circuit(plan), sketch.weights)
+    garblings = [Garbling(network, sketch.weights, seed(number)) for number in range(150)]
+    # Any nonzero multiple modulo 2^k fixes 2^(k-1) times the offset: the lowest bit of each digit.
+    poorest = [sum((d & 1) << i for i, d in enumerate(g._offset_digits.tolist())) for g in garblings]
+    assert extend({}, [multiple ^ poorest[0] for multiple in poorest]) == 127
+    assert poorest == [blocks(g._offset_planes)[0] for g in garblings]
+    assert extend({}, [blocks(g.key)[0] for g in garblings]) == 128
+
+
+def test_the_hash_takes_in_every_digit():
+    decoder = Sample(*small_network()).decoder
+    labels = torch.zeros_like(decoder._fingerprints[0])
+    hashes = set()
+    for digit in range(128):
+        labels.zero_().view(torch.uint8)[0, digit // 8] = 1 << digit % 8
+        hashes.add(blocks(decoder._fingerprint(labels))[0])
+    assert len(hashes) == 128
+
+
+def test_constants_cost_no_label_and_nothing_sent_differs_by_the_offset():
+    sizes = []
+    for bias in False, True:
+        sketch = Sketch()
+        product = sketch.linear(sketch.input(4, 5), Geometry.dense(1, 4, 6), 4, bias)
+        sketch.steps[product] = replace(sketch.steps[product], bits=16)
+        sample = Sample(sketch, sketch.plan(sketch.argmax(sketch.rescale(product, 3), 6, 2)))
+        inputs = sample.encoder.encode(X)
+        view = [*blocks(sample.garbling.key), *blocks(sample.tables), *blocks(inputs)]
+        assert not differ_by(sample.offset, view + blocks(sample.evaluate(inputs)))
+        sizes.append(len(view))
+    assert sizes[0] == sizes[1]
+
+
+def test_the_results_owner_holds_nothing_that_gives_the_offset():
+    sample = Sample(*small_network())
+    held, seen, waiting = blocks(sample.evaluate(sample.encoder.encode(X))), set(), [sample.decoder]
+    while waiting:
+        thing = waiting.pop()
+        if isinstance(thing, torch.Tensor):
+            held += blocks(torch.empty(0, dtype=torch.uint8).set_(thing.untyped_storage()))
+        elif id(thing) not in seen and not callable(thing):
+            seen.add(id(thing))
+            waiting += gc.get_referents(thing)
+    assert len(held) > 3 * sample.circuit.output_wires
+    assert not differ_by(sample.offset, held)
+
+
+@pytest.mark.parametrize("x", [X, TOO_LARGE], ids=["in range", "out of range"])
+def test_every_digit_of_every_output_label_is_authenticated(x):
+    sample = Sample(*small_network(kept=6))
+    labels = sample.evaluate(sample.encoder.encode(x))
+    assert sample.decoder.decode(labels).out_of_range.item() == (x is TOO_LARGE)
+    for wire, digit in itertools.product(range(len(labels)), range(128)):
+        changed = labels.clone()
+        changed.view(torch.uint8)[wire, digit // 8] ^= 1 << digit % 8
+        with pytest.raises(ProtocolAbort):
+            sample.decoder.decode(changed)
+
+
+def test_labels_from_another_circuit_or_another_wire_are_refused():
+    first, second = (Sample(*small_network(), number) for number in (1, 2))
+    labels = first.evaluate(first.encoder.encode(X))
+    with pytest.raises(ProtocolAbort, match="another circuit"):
+        second.decoder.decode(labels)
+    with pytest.raises(ProtocolAbort):
+        first.decoder.decode(labels.roll(1, 0))
+
+
+@pytest.mark.parametrize("x", [X, TOO_LARGE], ids=["in range", "out of range"])
+@pytest.mark.parametrize("target", ["tables", "labels", "key"])
+def test_a_changed_bit_aborts_or_leaves_the_result_right(target, x):
+    sketch, plan = small_network(kept=6)
+    sample, expected = Sample(sketch, plan), Simulator(plan, sketch.weights)([x[0][None]])
+    labels, choose, aborts = sample.encoder.encode(x), random.Random(0), 0
+    data = (
+        {"tables": sample.tables, "labels": labels, "key": sample.garbling.key}[target]
+        .view(torch.uint8)
+        .view(-1)
+    )
+    for _ in range(400):
+        byte, bit = choose.randrange(len(data)), 1 << choose.randrange(8)
+        data[byte] ^= bit
+        try:
+            assert_same(sample.decoder.decode(sample.evaluate(labels)), expected)
+        except ProtocolAbort:
+            aborts += 1
+        data[byte] ^= bit
+    # Half the rows are never opened, and most of these small tables is padding.
+    assert 20 < aborts < 200 if target == "tables" else aborts == 400
+
+
+def test_a_circuit_encodes_once():
+    encoder = Sample(*small_network()).encoder
+    encoder.encode(X)
+    with pytest.raises(SecinferError, match="garble another"):
+        encoder.encode(X)
+
+
+def test_a_failed_attempt_uses_the_circuit_up():
+    encoder = Sample(*small_network()).encoder
+    with pytest.raises(RuntimeError):
+        encoder.encode([torch.tensor([1, 2, 3])])
+    with pytest.raises(SecinferError, match="garble another"):
+        encoder.encode(X)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_circuit_cannot_be_copied(duplicate):
+    with pytest.raises(TypeError, match="second input"):
+        duplicate(Sample(*small_network()).encoder)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_cannot_use_its_parents_circuit():
+    encoder = Sample(*small_network()).encoder
+    if (child := os.fork()) == 0:
+        try:
+            encoder.encode(X)
+        except SecinferError:
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    encoder.encode(X)

@@ -1,0 +1,118 @@
+"""No sum of bits in the evaluator's whole view of a ReLU says anything about its input.
+
+Dash masks the sign with the colour of the other operand's zero label. The evaluator sees that operand
+under the same mask, so the two cancel. Each value looks uniform by itself; this check looks at all sums.
+"""
+
+import numpy as np
+import pytest
+import torch
+
+from secinfer.backends.garbled.evaluator import Evaluation
+from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.tables import StoredTables
+from secinfer.ops.garbling import Gate, Labels
+from tests.conformance.plans import Sketch
+from tests.garbled.sample import Sample
+
+BITS, ELEMENTS = 4, 8192
+MAKE_A_WIRE = (Gate.LOAD, Gate.XOR, Gate.NOT, Gate.AND, Gate.PLANE)
+
+
+class Recording:
+    """Runs each layer of single elements once more, to keep its table and the label of every wire in it."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.labels, self.tables, self.operands = [], [], []
+
+    def _run_gates(self, call, source, result):
+        super()._run_gates(call, source, result)
+        if call.elements != ELEMENTS:
+            return
+        gates, stored, latest = [], 0, {}
+        for kind, wire, a, b in call.gates.tolist():
+            if kind not in (Gate.STORE, Gate.STORE_LABEL):
+                gates.append([kind, wire, a, b])
+            if kind == Gate.AND:
+                self.operands.append((len(self.labels) + latest[a], len(self.labels) + latest[b]))
+            if kind in MAKE_A_WIRE:
+                gates.append([Gate.STORE, wire, stored, 0])
+                latest[wire], stored = stored, stored + 1
+        wires = torch.empty(stored, ELEMENTS, 2, dtype=torch.int64)
+        super()._run_gates(
+            call._replace(gates=torch.tensor(gates, dtype=torch.int32)), source, Labels(None, wires)
+        )
+        self.labels += wires
+        self.tables += call.table.transpose(0, 1).flatten(1, 2)
+
+
+class RecordingGarbling(Recording, Garbling):
+    pass
+
+
+class RecordingEvaluation(Recording, Evaluation):
+    pass
+
+
+def as_number(bits):
+    """One bit of every element."""
+    return int.from_bytes(np.packbits(np.asarray(bits, dtype=np.uint8)).tobytes())
+
+
+def columns(labels):
+    return map(as_number, np.unpackbits(labels.contiguous().view(torch.uint8).numpy(), axis=1).T)
+
+
+def extend(basis, vectors):
+    """Gaussian elimination over GF(2). Gives how many of the vectors were independent."""
+    before = len(basis)
+    for vector in vectors:
+        while (top := vector.bit_length()) in basis:
+            vector ^= basis[top]
+        if vector:
+            basis[top] = vector
+    return len(basis) - before
+
+
+def leaks(basis, x):
+    """Whether some sum of the view is a function of x that is not constant."""
+    return extend(dict(basis), (as_number(x == value) for value in x.unique())) < len(x.unique()) - 1
+
+
+@pytest.fixture(scope="module")
+def relu():
+    sketch = Sketch()
+    checked = sketch.rescale(sketch.input(ELEMENTS, BITS), 1, kept=3, rectify=True)
+    sample = Sample(sketch, sketch.plan(sketch.gather((checked,), 1, 1)), garbling=RecordingGarbling)
+    (x,) = sketch.samples(1)
+    evaluation = RecordingEvaluation(sample.network, sample.garbling.key)
+    evaluation.outputs(sample.encoder.encode(x), StoredTables(sample.tables))
+    basis = {}
+    extend(basis, [as_number([1] * ELEMENTS)])
+    for labels in evaluation.labels + evaluation.tables:
+        extend(basis, columns(labels))
+    assert len(basis) < ELEMENTS - 1000, "with too few elements, the view would span everything"
+    return x[0], basis, sample.garbling, evaluation
+
+
+def test_the_view_says_nothing_of_the_input(relu):
+    x, basis, *_ = relu
+    assert not leaks(basis, x)
+
+
+def test_the_check_catches_dashs_mask(relu):
+    x, basis, garbling, evaluation = relu
+    assert garbling.operands
+    for operand, sign in garbling.operands:
+        true_sign = (garbling.labels[sign] ^ evaluation.labels[sign])[:, 0] & 1
+        leaky = dict(basis)
+        extend(leaky, [as_number(true_sign ^ garbling.labels[operand][:, 0] & 1)])
+        assert leaks(leaky, x)
+
+
+def test_the_check_catches_a_label_of_zero_in_the_view(relu):
+    x, basis, garbling, _ = relu
+    leaky = dict(basis)
+    extend(leaky, columns(garbling.labels[-1]))
+    assert leaks(leaky, x)
