@@ -1,11 +1,14 @@
 // Garbles or evaluates a list of gates, sharing the table's tiles among the threads.
 #include "garbling/arguments.h"
+#include "ops/pages.h"
 #include "ops/tensors.h"
 
 namespace secinfer {
 namespace {
 
 void run_on_threads(const GateJob& job, const Tensor& /*table*/) {
+  if (job.offset) prefer_huge_pages(job.table, job.tiles * job.rows * kTableRowBytes);
+  if (job.first == 0) prefer_huge_pages(job.digits_out, kLabelDigits * job.elements * job.out_word_bytes);
   const auto run = instruction_set().crypto.run_garbled;
   constexpr int64_t kRowCycles = 64;
   in_parallel(job.tiles, kRowCycles * (job.rows + job.length), [&](Span tiles) { run(job, tiles); });

@@ -1,10 +1,14 @@
 #include "ops/tensors.h"
 
+#include "ops/pages.h"
+
 namespace secinfer {
 
 Tensor allocate(const std::vector<int64_t>& shape, ScalarType type) {
-  return torch::stable::empty(shape, type, std::nullopt,
+  Tensor tensor = torch::stable::empty(shape, type, std::nullopt,
                               torch::stable::Device(torch::stable::DeviceType::CPU));
+  prefer_huge_pages(tensor.data_ptr(), tensor.numel() * static_cast<int64_t>(tensor.element_size()));
+  return tensor;
 }
 
 void* thread_scratch(int64_t bytes) {

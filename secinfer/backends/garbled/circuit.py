@@ -1,4 +1,4 @@
-"""A plan as layers of gates, each with its own place in the tables and its own tweaks. All of it is public."""
+"""A plan as layers of gates, each with its own tweaks and place in the tables. All of it is public."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -121,7 +121,7 @@ def _tree(index: Tensor) -> Iterator[Tensor]:
 
 
 def _grouped(index: Tensor) -> Tensor:
-    """[ways, size] as [few ways, groups x size]. The last way fills any gap, which neither max nor AND minds."""
+    """[ways, size] as [few ways, groups x size]. The last way fills any gap: max and AND allow repeats."""
     groups = -(-len(index) // _MOST_WAYS)
     ways = -(-len(index) // groups)
     return index[torch.arange(ways * groups).clamp(max=len(index) - 1)].view(ways, -1)

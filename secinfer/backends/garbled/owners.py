@@ -52,8 +52,8 @@ class Decoder:
         is_zero, is_one = (self._fingerprint(labels) == self._fingerprints).all(2)
         if not (is_zero ^ is_one).all():
             raise ProtocolAbort(
-                "the evaluator returned a label that this circuit cannot give. A table or a label was changed, "
-                "or the result belongs to another circuit"
+                "the evaluator returned a label that this circuit cannot give. A table or a label was "
+                "changed, or the result belongs to another circuit"
             )
         steps, checked = self._circuit.outputs, self._circuit.plan.checked
         *parts, in_range = is_one.long().split([*(step.bits * step.size for step in steps), int(checked)])

@@ -1,4 +1,4 @@
-"""The walk over a plan that the garbler takes with the labels of zero, and the evaluator with the true ones."""
+"""The walk over a plan: the garbler takes it with the labels of zero, the evaluator with the true ones."""
 
 from abc import ABC, abstractmethod
 
