@@ -121,7 +121,7 @@ class GateArguments {
 };
 
 // The two ops, for a device whose `kRun` carries out a job.
-template <void (*kRun)(const GateJob& job, const torch::stable::Tensor& table)>
+template <void (*kRun)(GateJob job, const torch::stable::Tensor& gates, const torch::stable::Tensor& table)>
 struct GarblingOps {
   using Tensor = torch::stable::Tensor;
   using Optional = std::optional<Tensor>;
@@ -132,8 +132,7 @@ struct GarblingOps {
                        const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, std::nullopt, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
-             .job(),
-         table);
+             .job(), gates, table);
   }
 
   static void garble(const Tensor& offset, const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,
@@ -142,8 +141,7 @@ struct GarblingOps {
                      const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, offset, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
-             .job(),
-         table);
+             .job(), gates, table);
   }
 };
 
