@@ -1,4 +1,4 @@
-"""The garbled backend at default settings: beside Dash and ReDASH when prepared, and on ResNets when streamed.
+"""Garbling at default settings: prepared, beside Dash and ReDASH, and streamed, on the trained ResNets.
 
 python -m benchmarks.garbled [A D F ResNet-32 ResNet-18]
 """

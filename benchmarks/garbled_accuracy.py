@@ -12,6 +12,7 @@ from torch.nn import functional as F
 import secinfer
 from benchmarks import models
 from benchmarks.dash_models import dash_model, mnist
+from benchmarks.table import Table
 from secinfer.quant.schemes import Quantization
 
 PAPER = {"A": 97.76, "B": 96.73, "C": 98.10, "D": 98.84, "ResNet-32": 85.67}  # Table 5; the last is Model f's
@@ -54,8 +55,7 @@ def _accuracy(scores: Tensor, labels: Tensor) -> float:
 
 
 def main(names: list[str]) -> None:
-    print("| model | float | fixed setting | garbled with it | garbled, `ScaleQuant()` | Dash's Table 5 |")
-    print("| --- " * 6 + "|")
+    table = Table()
     fixed: Quantization
     for name in names:
         if name == "ResNet-32":
@@ -71,9 +71,15 @@ def main(names: list[str]) -> None:
             garbled_accuracy(model, quant, calibration, test, garbled)
             for quant in (fixed, secinfer.ScaleQuant())
         )
-        print(
-            f"| {name} | {plain:.2f} | `{fixed}` | {first:.2f} | {second:.2f} | {PAPER[name]:.2f} |",
-            flush=True,
+        table.row(
+            {
+                "model": name,
+                "float": f"{plain:.2f}",
+                "fixed setting": f"`{fixed}`",
+                "garbled with it": f"{first:.2f}",
+                "garbled with `ScaleQuant()`": f"{second:.2f}",
+                "Dash's Table 5": f"{PAPER[name]:.2f}",
+            }
         )
 
 

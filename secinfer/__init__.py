@@ -1,5 +1,6 @@
 """Private inference for unmodified PyTorch models."""
 
+from secinfer import garbling
 from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.trio.backend import Trio
 from secinfer.compiler import compile
@@ -34,4 +35,5 @@ __all__ = [
     "Trio",
     "UnsupportedModelError",
     "compile",
+    "garbling",
 ]

@@ -10,8 +10,11 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer.batches import Call
 from secinfer.errors import RangeError, SecinferError
-from secinfer.quant.quantized import name_samples
-from secinfer.runtime import Run, Session
+from secinfer.frontend import Traced
+from secinfer.frontend.signature import Signature
+from secinfer.plan.program import Result
+from secinfer.quant.quantized import Quantized, name_samples
+from secinfer.runtime import Cost, Run, Session
 from secinfer.specializer import Specializer
 
 
@@ -32,14 +35,30 @@ class SecureModule(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with self._lock():
-            if self._closed:
-                raise SecinferError("This module has been closed. Call secinfer.compile again.")
+            self._require_open()
             return self._answer(Call(args, kwargs), secure=True)
 
     def simulate(self, *args: Any, **kwargs: Any) -> Any:
         """The same integer arithmetic in the clear: the same bits and the same errors, much faster."""
         with self._lock():
             return self._answer(Call(args, kwargs), secure=False)
+
+    def prepare(self, samples: int) -> Cost:
+        """Do the input-independent phase now, for that many more samples of the shape last used.
+
+        Later calls use up one prepared sample each, and do the offline work for any others themselves.
+        """
+        if not isinstance(samples, int) or isinstance(samples, bool) or samples < 1:
+            raise ValueError(f"samples must be a positive whole number, not {samples!r}.")
+        with self._lock():
+            self._require_open()
+            _, quantized = self._specializer.latest()
+            return self._session.prepare(quantized.plan, quantized.weights, samples)
+
+    def latest_plan(self) -> tuple[Traced, Quantized]:
+        """What the module runs for the shape last used, for taking a protocol's steps one at a time."""
+        with self._lock():
+            return self._specializer.latest()
 
     def close(self) -> None:
         """Stop the parties. `simulate` still works afterwards."""
@@ -64,6 +83,10 @@ class SecureModule(nn.Module):
     def _lock(self) -> threading.Lock:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise SecinferError("This module has been closed. Call secinfer.compile again.")
+
     def _answer(self, call: Call, *, secure: bool) -> Any:
         shape = self._specializer.find(call)
         graph, signature = shape.traced.graph, shape.traced.signature
@@ -80,12 +103,17 @@ class SecureModule(nn.Module):
             result, self.last_run = self._session.run(quantized.plan, quantized.weights, integers)
         else:
             result = quantized.simulator(integers)
-        output = signature.unflatten(quantized.decode(result), device)
-        if samples := result.out_of_range.nonzero().flatten().tolist():
-            raise RangeError(
-                f"An activation left its declared range in {name_samples(samples)}. This error's .output has "
-                "the other samples' results. Calibrate on data like this, or raise headroom.",
-                samples,
-                output,
-            )
-        return output
+        return deliver(result, quantized, signature, device)
+
+
+def deliver(result: Result, quantized: Quantized, signature: Signature, device: torch.device | str) -> Any:
+    """The model's result from the plan's, unless a range bit is set."""
+    output = signature.unflatten(quantized.decode(result), device)
+    if samples := result.out_of_range.nonzero().flatten().tolist():
+        raise RangeError(
+            f"An activation left its declared range in {name_samples(samples)}. This error's .output has "
+            "the other samples' results. Calibrate on data like this, or raise headroom.",
+            samples,
+            output,
+        )
+    return output

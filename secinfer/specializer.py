@@ -98,6 +98,12 @@ class Specializer:
         except PrecisionError:
             self._adjust({shape: seen}, self._target, {}, None)
 
+    def latest(self) -> tuple[Traced, Quantized]:
+        """The plan for the shape last called with or calibrated on, for work that comes before any input."""
+        if not self._ranges.magnitudes:
+            raise ValueError("There is no plan yet. Pass calibration= to compile, or call the module once.")
+        return self._shapes[0].traced, self._plan(self._shapes[0])
+
     def _observe(self, shape: Specialization, inputs: Sequence[Tensor]) -> Observation:
         graph = shape.traced.graph
         for x, node in zip(inputs, graph.nodes, strict=False):

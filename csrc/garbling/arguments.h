@@ -132,7 +132,8 @@ struct GarblingOps {
                        const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, std::nullopt, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
-             .job(), gates, table);
+             .job(),
+         gates, table);
   }
 
   static void garble(const Tensor& offset, const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,
@@ -141,7 +142,8 @@ struct GarblingOps {
                      const Optional& wires_out) {
     kRun(GateArguments(gates, round_keys, offset, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
-             .job(), gates, table);
+             .job(),
+         gates, table);
   }
 };
 

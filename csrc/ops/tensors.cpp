@@ -5,8 +5,8 @@
 namespace secinfer {
 
 Tensor allocate(const std::vector<int64_t>& shape, ScalarType type) {
-  Tensor tensor = torch::stable::empty(shape, type, std::nullopt,
-                              torch::stable::Device(torch::stable::DeviceType::CPU));
+  Tensor tensor =
+      torch::stable::empty(shape, type, std::nullopt, torch::stable::Device(torch::stable::DeviceType::CPU));
   prefer_huge_pages(tensor.data_ptr(), tensor.numel() * static_cast<int64_t>(tensor.element_size()));
   return tensor;
 }

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 from torch import Tensor
 
+from secinfer.errors import SecinferError
 from secinfer.net.links import Links
 from secinfer.plan.program import Plan, Result, Weights
 
@@ -19,6 +20,10 @@ class Server(ABC):
     def infer(self, samples: int) -> None:
         """Take part in one `Client.infer`."""
 
+    def prepare(self, samples: int) -> None:
+        """Take part in one `Client.prepare`."""
+        raise NotImplementedError
+
 
 class Client(ABC):
     """The side of whoever owns the inputs and the results."""
@@ -26,6 +31,10 @@ class Client(ABC):
     @abstractmethod
     def infer(self, inputs: Sequence[Tensor]) -> Result:
         """Run the plan on one piece of a batch: a [samples, size] integer tensor for each input."""
+
+    def prepare(self, samples: int) -> None:
+        """Do the offline phase for that many more samples. Later calls use them up, oldest first."""
+        raise NotImplementedError
 
 
 class Backend(ABC):
@@ -61,3 +70,10 @@ class Backend(ABC):
     @abstractmethod
     def memory(self, plan: Plan, samples: int) -> int:
         """Roughly the bytes that all roles together need to run that many samples at once."""
+
+    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+        """What each party stores for a prepared sample. Only a backend that knows is asked to prepare."""
+        raise SecinferError(
+            f"The {self.name} backend cannot prepare ahead of time: each call does its own offline phase. "
+            "Call the module directly, or use backend='garbled'."
+        )

@@ -7,10 +7,9 @@ int32: kind, wire, a, b. A table is int64 [tiles, rows, TABLE_TILE, 2], with the
 from enum import IntEnum
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from secinfer.ops.library import kernels
+from secinfer.ops.library import fakes, kernels
 
 MOST_PLANES = 64
 TABLE_TILE = 16
@@ -50,7 +49,7 @@ class GateCall(NamedTuple):
     table: Tensor
     first: int
     elements: int
-    index: Tensor | None  # int32 [rows, elements]; a position outside the source reads zero
+    index_rows: Tensor | None  # int32 [rows, elements]; a position outside the source reads zero
 
 
 def garble(offset: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
@@ -62,7 +61,6 @@ def evaluate(call: GateCall, source: Labels, result: Labels) -> None:
     kernels.evaluate.default(*call, *source, *result)
 
 
-@torch.library.register_fake("secinfer::garble")
-@torch.library.register_fake("secinfer::evaluate")
+@fakes("garble", "evaluate")
 def _only_writes_in_place(*arguments: object) -> None:
     return None

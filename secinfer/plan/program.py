@@ -5,9 +5,11 @@ sources by position in `Plan.steps`, and come after them. The plan is public. It
 which are kept apart, and says no more about them than their shapes and the widths of the values.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import torch
 from torch import Tensor
 
 from secinfer.ops.geometry import Geometry
@@ -150,3 +152,9 @@ class Result:
 
     outputs: list[Tensor]  # int64 [samples, size] each
     out_of_range: Tensor  # bool [samples]
+
+    @staticmethod
+    def join(results: Sequence["Result"]) -> "Result":
+        """The pieces of a batch, end to end."""
+        outputs = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
+        return Result(outputs, torch.cat([result.out_of_range for result in results]))

@@ -25,9 +25,9 @@ class Simulator:
 
     def __call__(self, inputs: Sequence[Tensor]) -> Result:
         piece = max(1, _PIECE_ELEMENTS // self._plan.peak_size())
-        results = [self._run(parts) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
-        outputs = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
-        return Result(outputs, torch.cat([result.out_of_range for result in results]))
+        return Result.join(
+            [self._run(parts) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
+        )
 
     def _run(self, inputs: Sequence[Tensor]) -> Result:
         steps = self._plan.steps

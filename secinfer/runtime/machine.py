@@ -21,11 +21,11 @@ def total_memory() -> int:
     return min(limits)
 
 
-def require_memory(needed: int, total: int, samples: int) -> None:
+def require_memory(needed: int, total: int, job: str) -> None:
     if needed > total:
         raise ResourceError(
-            f"running {samples} sample(s) at once needs about {format_bytes(needed)} for all the parties, "
-            f"and this machine has {format_bytes(total)}. Use a smaller model or input, or a larger machine."
+            f"{job} needs about {format_bytes(needed)} for all the parties, "
+            f"and this machine has {format_bytes(total)}. Use a smaller job or a larger machine."
         )
 
 

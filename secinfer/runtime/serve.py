@@ -30,11 +30,17 @@ class Infer:
 
 
 @dataclass(frozen=True)
+class Prepare:
+    key: int
+    samples: int
+
+
+@dataclass(frozen=True)
 class Drop:
     key: int
 
 
-Command: TypeAlias = Install | Infer | Drop
+Command: TypeAlias = Install | Infer | Prepare | Drop
 
 
 def serve(
@@ -50,6 +56,8 @@ def serve(
                     roles[command.key] = backend.server(command.plan, links)
                 case Infer():
                     roles[command.key].infer(command.samples)
+                case Prepare():
+                    roles[command.key].prepare(command.samples)
                 case Drop():
                     del roles[command.key]
             goes_on = isinstance(command, Infer) and not command.last

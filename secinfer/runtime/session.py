@@ -5,7 +5,9 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, TypeVar
 
 import torch
@@ -13,11 +15,11 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client
 from secinfer.plan.program import Plan, Result, Weights
-from secinfer.runtime.cost import Run
+from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.machine import require_memory, total_memory
 from secinfer.runtime.processes import ProcessServers
-from secinfer.runtime.serve import Drop, Infer, Install
+from secinfer.runtime.serve import Drop, Infer, Install, Prepare
 from secinfer.runtime.servers import Servers
 from secinfer.runtime.threads import ThreadServers
 
@@ -55,6 +57,18 @@ class Session:
         with self._lock:
             return self._attempt(lambda running: running.run(plan, weights, pieces))
 
+    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
+        """Do the offline phase for that many more samples. It is lost whenever the servers stop."""
+        sample_bytes = self.backend.prepared_bytes(plan)
+        with self._lock:
+            stored = self._running.stored_bytes().total() if self._running else 0
+            in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
+            stored += (samples + in_transit) * sum(sample_bytes.values())
+            require_memory(
+                stored + self.backend.memory(plan, 1), self._memory, f"preparing {samples} sample(s)"
+            )
+            return self._attempt(lambda running: running.prepare(plan, weights, samples, sample_bytes))
+
     def install(self, plan: Plan, weights: Weights) -> None:
         """Start the servers and hand over the weights now, and not in the first `run`."""
         self._require_memory(plan, samples=1)
@@ -72,7 +86,9 @@ class Session:
             self._stop()
 
     def _require_memory(self, plan: Plan, samples: int) -> None:
-        require_memory(self.backend.memory(plan, samples), self._memory, samples)
+        require_memory(
+            self.backend.memory(plan, samples), self._memory, f"running {samples} sample(s) at once"
+        )
 
     def _attempt(self, work: Callable[["_Running"], Outcome]) -> Outcome:
         """Do some work with running servers. Whatever goes wrong, none of them survives it."""
@@ -109,6 +125,14 @@ class Session:
             self._running = None
 
 
+@dataclass
+class _Stock:
+    """How many samples of a plan are prepared, and what each party stores for one."""
+
+    sample_bytes: dict[str, int]
+    samples: int = 0
+
+
 class _Running:
     """One set of servers, and the client's side of each plan that they hold."""
 
@@ -118,6 +142,7 @@ class _Running:
         self.servers = LAUNCHES[launch](backend)
         self.finalizer = weakref.finalize(self, self.servers.stop)
         self.installed: dict[Plan, tuple[int, Client]] = {}
+        self._stocks: dict[Plan, _Stock] = {}
         self.busy = True  # whether the parties may be part of the way through something
 
     def install(self, plan: Plan, weights: Weights) -> tuple[int, Client]:
@@ -139,17 +164,34 @@ class _Running:
             # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
             meters += self.servers.answers()
         meters.append(self.servers.links.take_meter())
-        return _join(results), Run.measured(meters, time.perf_counter() - began)
+        run = Run.measured(meters, time.perf_counter() - began)
+        if stock := self._stocks.get(plan):
+            stock.samples = max(0, stock.samples - sum(len(piece[0]) for piece in pieces))
+        return Result.join(results), run
+
+    def prepare(self, plan: Plan, weights: Weights, samples: int, sample_bytes: dict[str, int]) -> Cost:
+        key, client = self.install(plan, weights)
+        began = time.perf_counter()
+        self.servers.tell(Prepare(key, samples))
+        client.prepare(samples)
+        meters = [*self.servers.answers(), self.servers.links.take_meter()]
+        seconds = time.perf_counter() - began
+        self._stocks.setdefault(plan, _Stock(sample_bytes)).samples += samples
+        offline = Run.measured(meters, seconds).offline
+        return replace(offline, seconds=seconds, stored_bytes=max(self.stored_bytes().values()))
+
+    def stored_bytes(self) -> Counter[str]:
+        """The prepared material of each party."""
+        stored = Counter[str]()
+        for stock in self._stocks.values():
+            stored.update({party: stock.samples * size for party, size in stock.sample_bytes.items()})
+        return stored
 
     def drop(self, plan: Plan) -> None:
         key, _ = self.installed.pop(plan)
+        self._stocks.pop(plan, None)
         self.servers.tell(Drop(key))
         self.servers.answers()
-
-
-def _join(results: Sequence[Result]) -> Result:
-    outputs = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
-    return Result(outputs, torch.cat([result.out_of_range for result in results]))
 
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()

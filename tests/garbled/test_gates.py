@@ -61,12 +61,6 @@ def garble(program, source):
     return [blocks(call.table[e // 16, :, e % 16]) for e in range(ELEMENTS)], result
 
 
-@pytest.fixture(params=instruction_sets())
-def _every_instruction_set(request):
-    with instruction_set(request.param):
-        yield
-
-
 @pytest.mark.usefixtures("_every_instruction_set")
 def test_the_hash_is_tweaked_between_two_calls_of_aes():
     labels = random_blocks(1, ELEMENTS, number=2)

@@ -108,7 +108,9 @@ def test_no_two_samples_share_a_key_a_table_or_a_label_whatever_torchs_seed(secu
 
 
 @pytest.mark.parametrize("target", ["tables", "input", "output"])
-def test_a_changed_message_aborts_and_discards_what_was_prepared(secure, images, wiretap, monkeypatch, target):
+def test_a_changed_message_aborts_and_discards_what_was_prepared(
+    secure, images, wiretap, monkeypatch, target
+):
     def spoil(sender, tensor, offline):
         kind = "output" if sender != "client" else "tables" if offline else "input"
         return tensor ^ 2 if kind == target and tensor.nbytes > SEED_BYTES else None

@@ -47,6 +47,10 @@ class Decoder:
         self._circuit, self._round_keys = circuit, aes.expand_key(key)
         self._fingerprints = torch.stack([self._fingerprint(zeros), self._fingerprint(ones)])
 
+    @property
+    def wires(self) -> int:
+        return self._circuit.output_wires
+
     def decode(self, labels: Tensor) -> Result:
         """A batch of one, from [wires, 2] labels. No value is read until every label has proved genuine."""
         is_zero, is_one = (self._fingerprint(labels) == self._fingerprints).all(2)

@@ -52,9 +52,7 @@ class GarbledClient(Client):
 
         shape = (len(samples), self._network.circuit.output_wires, 2)
         outputs = self._links.receive(EVALUATOR, shape, torch.int64)
-        results = [decoder.decode(y) for decoder, y in zip(decoders, outputs, strict=True)]
-        joined = [torch.cat(parts) for parts in zip(*(result.outputs for result in results), strict=True)]
-        return Result(joined, torch.cat([result.out_of_range for result in results]))
+        return Result.join([decoder.decode(y) for decoder, y in zip(decoders, outputs, strict=True)])
 
     def _draw(self) -> Garbling:
         return Garbling(self._network, self._weights, fresh_seed())

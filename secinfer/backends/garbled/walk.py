@@ -21,7 +21,7 @@ class Network:
         self.circuit = circuit
         self.last_uses = circuit.plan.last_uses()
         self.convolutions = {
-            step: Convolution(step.geometry, weights[step.weight].to(form.ring), None)
+            step: Convolution(step.geometry, weights[step.weight].to(form.ring), None, form.planes)
             for step, form in zip(circuit.plan.steps, circuit.forms, strict=True)
             if isinstance(step, Linear)
         }

@@ -1,0 +1,108 @@
+"""Garbled inference as four separate steps, by four separate roles (Dash, section 4.5).
+
+    tables, input_owner, result_owner = Garbler(secure).garble()
+    labels = input_owner.encode(x)
+    answer = Evaluator(secure).evaluate(tables, labels)
+    y = result_owner.decode(answer)
+
+`secure` is a compiled module, from which each role takes the plan for the shape last used. The evaluator
+gets `tables` and `labels` and nothing else, and need not be trusted.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.evaluator import Evaluation
+from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.owners import Decoder, Encoder
+from secinfer.backends.garbled.tables import StoredTables
+from secinfer.backends.garbled.walk import Network
+from secinfer.crypto.generator import fresh_seed
+from secinfer.crypto.parameters import LABEL_BYTES, SEED_BYTES
+from secinfer.errors import ProtocolAbort
+from secinfer.frontend.signature import Signature
+from secinfer.module import SecureModule, deliver
+from secinfer.quant.quantized import Quantized
+from secinfer.runtime.machine import require_memory, total_memory
+
+__all__ = ["Evaluator", "GarbledTables", "Garbler", "InputOwner", "ResultOwner"]
+
+
+class GarbledTables(NamedTuple):
+    """All that the evaluator gets ahead of time: two flat uint8 tensors."""
+
+    key: Tensor  # of this circuit's hash
+    rows: Tensor
+
+
+class InputOwner:
+    """Holds both labels of every input wire, so it must be as trusted as the garbler."""
+
+    def __init__(self, encoder: Encoder, quantized: Quantized, signature: Signature) -> None:
+        self._encoder, self._quantized, self._signature = encoder, quantized, signature
+
+    def encode(self, *args: Any, **kwargs: Any) -> Tensor:
+        """The labels of the model's arguments, which hold one sample. It works once."""
+        inputs = self._signature.flatten(args, kwargs) if self._signature.matches(args, kwargs) else None
+        if inputs is None or len(inputs[0]) != 1:
+            shapes = [slot.shape for slot in self._signature.arguments.slots]
+            raise ValueError(f"This circuit takes one sample, in tensors of the shapes {shapes}.")
+        return self._encoder.encode([x[0] for x in self._quantized.encode(inputs)])
+
+
+class ResultOwner:
+    """Holds hashes of the output's labels, and never the offset."""
+
+    def __init__(self, decoder: Decoder, quantized: Quantized, signature: Signature) -> None:
+        self._decoder, self._quantized, self._signature = decoder, quantized, signature
+
+    def decode(self, labels: Tensor) -> Any:
+        """The model's result. Raises ProtocolAbort unless every label is genuine, and then any RangeError."""
+        labels = _received(labels, (self._decoder.wires, 2), torch.int64, "the output's labels")
+        return deliver(self._decoder.decode(labels), self._quantized, self._signature, "cpu")
+
+
+class _Role:
+    def __init__(self, secure: SecureModule) -> None:
+        if not isinstance(secure, SecureModule):
+            raise TypeError(f"secure must come from secinfer.compile, not be a {type(secure).__name__}.")
+        traced, self._quantized = secure.latest_plan()
+        self._signature = traced.signature
+        self._network = Network(Circuit(self._quantized.plan), self._quantized.weights)
+
+    @property
+    def table_bytes(self) -> int:
+        return self._network.circuit.table_bytes
+
+
+class Garbler(_Role):
+    def garble(self) -> tuple[GarbledTables, InputOwner, ResultOwner]:
+        """A fresh circuit for one sample, and what each of the other roles gets of it."""
+        require_memory(self.table_bytes, total_memory(), "garbling one circuit")
+        garbling = Garbling(self._network, self._quantized.weights, fresh_seed())
+        rows = torch.empty(self.table_bytes, dtype=torch.uint8)
+        decoder = garbling.garble(StoredTables(rows))
+        return (
+            GarbledTables(garbling.key, rows),
+            InputOwner(garbling.encoder, self._quantized, self._signature),
+            ResultOwner(decoder, self._quantized, self._signature),
+        )
+
+
+class Evaluator(_Role):
+    def evaluate(self, tables: GarbledTables, labels: Tensor) -> Tensor:
+        """From the input's labels to the output's."""
+        key = _received(tables.key, (SEED_BYTES,), torch.uint8, "the tables' key")
+        rows = _received(tables.rows, (self.table_bytes,), torch.uint8, "the tables")
+        labels = _received(labels, (self._network.circuit.input_wires, 2), torch.int64, "the input's labels")
+        return Evaluation(self._network, key).outputs(labels, StoredTables(rows))
+
+
+def _received(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:
+    if not (isinstance(tensor, Tensor) and tensor.shape == shape and tensor.dtype == dtype):
+        raise ProtocolAbort(f"For this plan, {what} must be a {dtype} tensor of shape {shape}.")
+    aligned = tensor.is_contiguous() and tensor.storage_offset() % LABEL_BYTES == 0
+    return tensor if aligned else tensor.clone(memory_format=torch.contiguous_format)
