@@ -10,7 +10,6 @@ import time
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 import secinfer
 from benchmarks import models
@@ -40,30 +39,26 @@ class Prepared(NamedTuple):
     cost: secinfer.Cost
 
 
-def noise(name: str) -> Tensor:
-    """64 samples to calibrate on, then one to time."""
-    return torch.randn(65, *input_shape(name), generator=torch.Generator().manual_seed(0))
-
-
-def measure_prepared(secure: secinfer.SecureModule, x: Tensor, repeats: int) -> Prepared:
-    expected, garbling, online = secure.simulate(x), [], []
-    for _ in range(1 + repeats):
-        offline = secure.prepare(1)
-        began = time.perf_counter()
-        y = secure(x)
-        online.append(time.perf_counter() - began)
-        garbling.append(offline.seconds)
-        assert torch.equal(y, expected)
+def measure_prepared(name: str, device: str = "cpu") -> Prepared:
+    torch.manual_seed(0)
+    model = models.kaiming(dash_model(name))
+    calibration, x = torch.randn(65, *input_shape(name)).split(64)
+    garbling, online = [], []
+    with secinfer.compile(model, calibration, backend="garbled", device=device) as secure:
+        for _ in range(8 if name == "F" else 52):
+            offline = secure.prepare(1)
+            began = time.perf_counter()
+            y = secure(x)
+            online.append(time.perf_counter() - began)
+            garbling.append(offline.seconds)
+        assert torch.equal(y, secure.simulate(x))
     assert secure.last_run is not None
     medians = statistics.median(garbling[1:]), statistics.median(online[1:])
     return Prepared(*medians, offline.stored_bytes, secure.last_run.online)
 
 
 def prepared_row(name: str, scale: float) -> dict[str, object]:
-    torch.manual_seed(0)
-    peer, data = PEERS[name], noise(name)
-    with secinfer.compile(models.kaiming(dash_model(name)), data[:64], backend="garbled") as secure:
-        ours = measure_prepared(secure, data[64:], repeats=7 if name == "F" else 51)
+    peer, ours = PEERS[name], measure_prepared(name)
 
     def against(seconds: float, theirs: float) -> str:
         return f"{theirs * scale / seconds:.0f}x ({theirs / seconds:.0f}x unscaled)"

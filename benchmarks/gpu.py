@@ -1,4 +1,4 @@
-"""The CUDA kernels beside CUTLASS's plain int32 ones, and Trio on VGG-16. It fails if a target is missed.
+"""The CUDA kernels beside CUTLASS's plain int32 ones, and both backends. It fails if a target is missed.
 
 python -m benchmarks.gpu
 """
@@ -21,6 +21,7 @@ from torch.utils.cpp_extension import CUDA_HOME
 
 import secinfer
 from benchmarks import models
+from benchmarks.garbled import measure_prepared
 from benchmarks.table import Table
 from benchmarks.timing import timings
 from secinfer.ops.devices import find_devices
@@ -131,6 +132,13 @@ def trio_rows() -> Iterator[Row]:
     yield Row("GPU memory of all three parties", f"{gigabytes:.1f} GB", target="24 GB", missed=gigabytes > 24)
 
 
+def garbled_rows() -> Iterator[Row]:
+    measured = measure_prepared("F", "cuda")
+    yield Row("Garbled Model F, garbling and storing", f"{measured.garbling * 1e3:.0f} ms")
+    case = "Garbled Model F, online, tables on the device"
+    yield Row(case, f"{measured.online * 1e3:.1f} ms", target="30 ms", missed=measured.online > 0.03)
+
+
 def main() -> int:
     (device,) = find_devices("cuda")
     torch.manual_seed(0)
@@ -138,7 +146,7 @@ def main() -> int:
     card = torch.cuda.get_device_name(device)
     print(f"{card}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     table, missed = Table(), False
-    for row in chain(gemm_rows(baseline), convolution_rows(baseline), trio_rows()):
+    for row in chain(gemm_rows(baseline), convolution_rows(baseline), trio_rows(), garbled_rows()):
         table.row(dict(zip(COLUMNS, [*row[:-1], "missed" if row.missed else ""], strict=True)))
         missed |= row.missed
     return int(missed)

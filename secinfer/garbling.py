@@ -25,6 +25,7 @@ from secinfer.crypto.parameters import LABEL_BYTES, SEED_BYTES
 from secinfer.errors import ProtocolAbort
 from secinfer.frontend.signature import Signature
 from secinfer.module import SecureModule, deliver
+from secinfer.ops.devices import DeviceName, find_devices, free_memory
 from secinfer.quant.quantized import Quantized
 from secinfer.runtime.machine import require_memory, total_memory
 
@@ -35,7 +36,7 @@ class GarbledTables(NamedTuple):
     """All that the evaluator gets ahead of time: two flat uint8 tensors."""
 
     key: Tensor  # of this circuit's hash
-    rows: Tensor
+    rows: Tensor  # on the garbler's device, and the same bytes on any
 
 
 class InputOwner:
@@ -62,31 +63,33 @@ class ResultOwner:
     def decode(self, labels: Tensor) -> Any:
         """The model's result. Raises ProtocolAbort unless every label is genuine, and then any RangeError."""
         labels = _received(labels, (self._decoder.wires, 2), torch.int64, "the output's labels")
-        return deliver(self._decoder.decode(labels), self._quantized, self._signature, "cpu")
+        return deliver(self._decoder.decode(labels.cpu()), self._quantized, self._signature, "cpu")
 
 
 class _Role:
-    def __init__(self, secure: SecureModule) -> None:
+    def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
         if not isinstance(secure, SecureModule):
             raise TypeError(f"secure must come from secinfer.compile, not be a {type(secure).__name__}.")
         traced, self._quantized = secure.latest_plan()
         self._signature = traced.signature
-        self._network = Network(Circuit(self._quantized.plan), self._quantized.weights)
+        self._circuit = Circuit(self._quantized.plan, *find_devices([device]))
+        self._network = Network(self._circuit, self._quantized.weights)
 
     @property
     def table_bytes(self) -> int:
-        return self._network.circuit.table_bytes
+        return self._circuit.table_bytes
 
 
 class Garbler(_Role):
     def garble(self) -> tuple[GarbledTables, InputOwner, ResultOwner]:
         """A fresh circuit for one sample, and what each of the other roles gets of it."""
-        require_memory(self.table_bytes, total_memory(), "garbling one circuit")
+        free = free_memory(self._circuit.device)
+        require_memory(self.table_bytes, total_memory() if free is None else free, "garbling one circuit")
         garbling = Garbling(self._network, self._quantized.weights, fresh_seed())
-        rows = torch.empty(self.table_bytes, dtype=torch.uint8)
-        decoder = garbling.garble(StoredTables(rows))
+        tables = StoredTables.empty(self._circuit)
+        decoder = garbling.garble(tables)
         return (
-            GarbledTables(garbling.key, rows),
+            GarbledTables(garbling.key, tables.data),
             InputOwner(garbling.encoder, self._quantized, self._signature),
             ResultOwner(decoder, self._quantized, self._signature),
         )
@@ -97,8 +100,10 @@ class Evaluator(_Role):
         """From the input's labels to the output's."""
         key = _received(tables.key, (SEED_BYTES,), torch.uint8, "the tables' key")
         rows = _received(tables.rows, (self.table_bytes,), torch.uint8, "the tables")
-        labels = _received(labels, (self._network.circuit.input_wires, 2), torch.int64, "the input's labels")
-        return Evaluation(self._network, key).outputs(labels, StoredTables(rows))
+        labels = _received(labels, (self._circuit.input_wires, 2), torch.int64, "the input's labels")
+        return Evaluation(self._network, key.cpu()).outputs(
+            labels, StoredTables(rows.to(self._circuit.device))
+        )
 
 
 def _received(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:

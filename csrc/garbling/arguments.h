@@ -1,19 +1,13 @@
 // Checks the arguments of secinfer::garble and secinfer::evaluate, on either device.
 #pragma once
 
-#include <torch/csrc/stable/tensor.h>
-
-#include <optional>
-
 #include "garbling/job.h"
-#include "jobs.h"
+#include "ops/arguments.h"
 
 namespace secinfer {
 
 class GateArguments {
-  using Tensor = torch::stable::Tensor;
   using Optional = std::optional<Tensor>;
-  using ScalarType = torch::headeronly::ScalarType;
 
  public:
   // The gates are on the CPU, and all else is where the table is.
@@ -121,9 +115,8 @@ class GateArguments {
 };
 
 // The two ops, for a device whose `kRun` carries out a job.
-template <void (*kRun)(GateJob job, const torch::stable::Tensor& gates, const torch::stable::Tensor& table)>
+template <void (*kRun)(GateJob job, const Tensor& gates, const Tensor& table)>
 struct GarblingOps {
-  using Tensor = torch::stable::Tensor;
   using Optional = std::optional<Tensor>;
 
   static void evaluate(const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,

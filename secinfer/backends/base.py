@@ -71,6 +71,10 @@ class Backend(ABC):
     def memory(self, plan: Plan, samples: int) -> int:
         """Roughly the bytes that all roles together need to run that many samples at once."""
 
+    def device_memory(self) -> int | None:
+        """The bytes left on the GPU that holds prepared material, if one does."""
+        return None
+
     def prepared_bytes(self, plan: Plan) -> dict[str, int]:
         """What each party stores for a prepared sample. Only a backend that knows is asked to prepare."""
         raise SecinferError(

@@ -24,6 +24,14 @@ def find_devices(wanted: DeviceName | Sequence[DeviceName]) -> tuple[torch.devic
     return tuple(CPU if device.type == "cpu" else _find_gpu(device) for device in [*map(_parse, names)])
 
 
+def free_memory(device: torch.device) -> int | None:
+    """The bytes that a GPU has left, counting those in torch's cache. None for the CPU."""
+    if device.type == "cpu":
+        return None
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
 def _parse(name: DeviceName) -> torch.device:
     kind, colon, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (colon and not (index.isdecimal() and int(index) < 128)):

@@ -59,14 +59,14 @@ class Session:
 
     def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
         """Do the offline phase for that many more samples. It is lost whenever the servers stop."""
-        sample_bytes = self.backend.prepared_bytes(plan)
+        sample_bytes, job = self.backend.prepared_bytes(plan), f"preparing {samples} sample(s)"
+        in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
+        needed = (samples + in_transit) * sum(sample_bytes.values()) + self.backend.memory(plan, 1)
         with self._lock:
             stored = self._running.stored_bytes().total() if self._running else 0
-            in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
-            stored += (samples + in_transit) * sum(sample_bytes.values())
-            require_memory(
-                stored + self.backend.memory(plan, 1), self._memory, f"preparing {samples} sample(s)"
-            )
+            require_memory(stored + needed, self._memory, job)
+            if (left := self.backend.device_memory()) is not None:
+                require_memory(needed, left, f"{job} on the GPU")
             return self._attempt(lambda running: running.prepare(plan, weights, samples, sample_bytes))
 
     def install(self, plan: Plan, weights: Weights) -> None:

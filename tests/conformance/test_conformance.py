@@ -28,6 +28,8 @@ def devices(request):
 
 @pytest.fixture(scope="module", params=BACKENDS, ids=str)
 def session(request, devices):
+    if isinstance(request.param, Garbled) and len(devices) > 1:
+        pytest.skip("it runs on one device")
     session = Session(request.param.on(devices), "threads")
     yield session
     session.close()

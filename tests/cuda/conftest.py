@@ -14,7 +14,7 @@ from secinfer.ops.library import kernels
 
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests" / "cuda" / "emulator"
-OPS = ["conv", "gather", "keystream"]
+OPS = ["conv", "gather", "keystream", "garble", "evaluate"]
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Trio's servers on torch's fake CUDA tensors, which have a device and a shape but no data."""
+"""The parties on torch's fake CUDA tensors, which have a device and a shape but no data."""
 
 from collections import defaultdict
 from contextlib import nullcontext
@@ -11,11 +11,15 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from secinfer import Trio
+from secinfer import Garbled, Trio
 from secinfer.backends import pipeline
+from secinfer.backends.garbled import backend as garbled_backend
+from secinfer.backends.garbled import walk
+from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.owners import Decoder
 from secinfer.backends.mpc.trio import party
 from secinfer.net.links import Links
-from secinfer.plan.program import Gather, Linear
+from secinfer.plan.program import Gather, Linear, Result
 from tests.conformance.plans import CASES, RINGS, Sketch
 
 CARD = torch.device("cuda", 0)
@@ -39,7 +43,11 @@ class Placement(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.namespace != "prim":
-            devices = {x.device for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+            # A list of gates is checked on the CPU, and the op itself copies it.
+            placed = [
+                x for x, argument in zip(args, op._schema.arguments, strict=False) if argument.name != "gates"
+            ]
+            devices = {x.device for x in tree_leaves((placed, kwargs)) if isinstance(x, torch.Tensor)}
             assert len(devices) <= 1, op
             self.devices[op.name()] |= devices
         return op(*args, **kwargs or {})
@@ -66,3 +74,24 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
     assert (CARD in ran["secinfer::keystream"]) == (
         name == "server0" and any(step.weight_shapes() for step in plan.steps)
     )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatch, case):
+    monkeypatch.setattr(garbled_backend, "find_devices", lambda name: (CARD,))
+    monkeypatch.setattr(walk, "_width", lambda weight: 64)  # fake weights have no values
+    monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))
+    sketch = Sketch()
+    plan, inputs, backend = CASES[case](sketch, RINGS["32-bit"]), sketch.samples(2), Garbled().on([str(CARD)])
+    Circuit(plan)  # so that the programs in the gadgets' cache are real
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        with Placement() as evaluator:
+            server = backend.server(plan, Void("server0"))
+            server.prepare(1)
+            server.infer(2)
+        with Placement() as garbler:
+            client = backend.client(plan, sketch.weights, Void("client"))
+            client.prepare(1)
+            client.infer(inputs)
+    assert evaluator.devices["secinfer::evaluate"] == garbler.devices["secinfer::garble"] == {CARD}
+    assert garbler.devices["secinfer::evaluate"] == {torch.device("cpu")}

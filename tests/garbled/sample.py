@@ -7,6 +7,7 @@ from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.tables import StoredTables
 from secinfer.backends.garbled.walk import Network
+from secinfer.ops.devices import CPU
 from tests.conformance.plans import Sketch
 
 
@@ -29,13 +30,13 @@ def blocks(tensor):
 
 
 class Sample:
-    def __init__(self, sketch, plan, number=0, garbling=Garbling):
-        self.circuit = Circuit(plan)
+    def __init__(self, sketch, plan, number=0, garbling=Garbling, device=CPU):
+        self.circuit = Circuit(plan, device)
         self.network = Network(self.circuit, sketch.weights)
         self.garbling = garbling(self.network, sketch.weights, seed(number))
-        self.tables = torch.zeros(self.circuit.table_bytes, dtype=torch.uint8)
+        self.tables = torch.zeros(self.circuit.table_bytes, dtype=torch.uint8, device=device)
         self.encoder, self.decoder = self.garbling.encoder, self.garbling.garble(StoredTables(self.tables))
-        self.offset = blocks(self.garbling._offset_planes)[0]
+        self.offset = blocks(self.garbling._offset)[0]
 
     def evaluate(self, labels):
         return Evaluation(self.network, self.garbling.key).outputs(labels, StoredTables(self.tables))

@@ -10,6 +10,7 @@ from secinfer.backends.garbled.circuit import Layer
 from secinfer.backends.garbled.forms import Form
 from secinfer.backends.garbled.program import Tracer
 from secinfer.ops import aes, garbling
+from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import Gate, Labels
 from secinfer.ops.library import instruction_set, instruction_sets, kernels
 from tests.garbled.sample import Sample, blocks, seed, small_network
@@ -51,7 +52,7 @@ D = blocks(OFFSET)
 def layer_call(program):
     layer = Layer(program, ELEMENTS, None, FIRST_TWEAK, 0)
     table = torch.zeros(layer.table_shape(layer.tiles), dtype=torch.int64)
-    return layer.call(aes.expand_key(KEY), table), layer.empty_result()
+    return layer.call(aes.expand_key(KEY), table), layer.empty_result(CPU)
 
 
 def garble(program, source):

@@ -192,3 +192,14 @@ def test_calibrating_again_discards_prepared_circuits(model, images):
         with pytest.warns(UserWarning, match="Calibrating again"):
             secure(images[:1] * 100)
         assert secure.last_run.offline.bytes > 0
+
+
+def test_a_full_gpu_is_noticed_before_preparing_starts(secure, monkeypatch):
+    monkeypatch.setattr(secinfer.Garbled, "device_memory", lambda backend: 1000)
+    with pytest.raises(ResourceError, match="on the GPU"):
+        secure.prepare(1)
+
+
+def test_it_runs_on_one_device(model):
+    with pytest.raises(ValueError, match="one device"):
+        secinfer.compile(model, backend="garbled", device=["cpu", "cpu"])

@@ -1,8 +1,9 @@
 """Garbling as a backend."""
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.garbled.circuit import Circuit
@@ -11,6 +12,7 @@ from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledS
 from secinfer.backends.garbled.tables import STREAM_BYTES
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.net.links import Links
+from secinfer.ops.devices import find_devices, free_memory
 from secinfer.plan.program import Plan, Weights
 
 _PIECE_BYTES = 1 << 27  # of input and output labels
@@ -27,11 +29,18 @@ class Garbled(Backend):
     servers: ClassVar[tuple[str, ...]] = (EVALUATOR,)
     widest: ClassVar[int] = 63  # so that an output and the range bit come back in 1 KB
 
+    _device: str = field(default="cpu", repr=False, kw_only=True)
+
+    def on(self, devices: Sequence[str]) -> Self:
+        if len(devices) > 1:
+            raise ValueError(f"The garbled backend runs on one device, not on {list(devices)}.")
+        return replace(self, _device=devices[0])
+
     def client(self, plan: Plan, weights: Weights, links: Links) -> Client:
-        return GarbledClient(plan, weights, links)
+        return GarbledClient(Circuit(plan, *find_devices(self._device)), weights, links)
 
     def server(self, plan: Plan, links: Links) -> Server:
-        return GarbledServer(plan, links)
+        return GarbledServer(Circuit(plan, *find_devices(self._device)), links)
 
     def piece(self, plan: Plan) -> int:
         return max(1, _PIECE_BYTES // _sample_bytes(plan))
@@ -52,6 +61,9 @@ class Garbled(Backend):
 
     def prepared_bytes(self, plan: Plan) -> dict[str, int]:
         return {EVALUATOR: Circuit(plan).table_bytes, CLIENT: _sample_bytes(plan)}
+
+    def device_memory(self) -> int | None:
+        return free_memory(*find_devices(self._device))
 
 
 def _sample_bytes(plan: Plan) -> int:

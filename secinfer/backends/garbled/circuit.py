@@ -11,6 +11,7 @@ from secinfer.backends.garbled.forms import Form, choose_forms, decomposed_bits,
 from secinfer.backends.garbled.gadgets import WIRES, Number
 from secinfer.backends.garbled.program import Program
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
+from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
 from secinfer.ops.ring import ring_for
 from secinfer.plan.program import Argmax, Input, Max, Plan, Rescale, Step
@@ -37,11 +38,13 @@ class Layer:
     def table_shape(self, tiles: int) -> tuple[int, int, int, int]:
         return (tiles, self.program.rows, TABLE_TILE, 2)
 
-    def empty_result(self) -> Labels:
+    def empty_result(self, device: torch.device) -> Labels:
         planes, wires = self.program.planes, self.program.wires
         return Labels(
-            torch.empty(LABEL_DIGITS, self.elements, dtype=ring_for(planes)) if planes else None,
-            torch.empty(wires, self.elements, 2, dtype=torch.int64) if wires else None,
+            torch.empty(LABEL_DIGITS, self.elements, dtype=ring_for(planes), device=device)
+            if planes
+            else None,
+            torch.empty(wires, self.elements, 2, dtype=torch.int64, device=device) if wires else None,
         )
 
     def call(self, round_keys: Tensor, table: Tensor, first: int = 0) -> GateCall:
@@ -53,8 +56,8 @@ class Layer:
 class Circuit:
     """In each chain of layers, one reads what the one before it gave."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.forms = plan, choose_forms(plan)
+    def __init__(self, plan: Plan, device: torch.device = CPU) -> None:
+        self.plan, self.device, self.forms = plan, device, choose_forms(plan)
         self.outputs = [plan.steps[output] for output in plan.outputs]
         self.table_bytes = self._tweaks = 0
         self.steps = [self._chain(step, form) for step, form in zip(plan.steps, self.forms, strict=True)]
@@ -65,6 +68,7 @@ class Circuit:
         self.fingerprint = self._place(gadgets.fingerprint(), self.output_wires)
 
     def _place(self, program: Program, elements: int, index: Tensor | None = None) -> Layer:
+        index = None if index is None else index.to(self.device)
         layer = Layer(program, elements, index, self._tweaks, self.table_bytes)
         self._tweaks += program.rows
         self.table_bytes += layer.tiles * layer.tile_bytes

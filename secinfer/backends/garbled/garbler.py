@@ -21,22 +21,23 @@ class Garbling(Walk):
         self.key = generator.uniform([SEED_BYTES], torch.uint8)
         super().__init__(network, self.key)
         self._weights = weights
-        self._offset_planes = generator.uniform([MOST_PLANES, 2], torch.int64)
-        self._offset_planes[0, 0] |= 1  # so that a wire's two labels differ in colour
-        self._offset_digits = _digits(self._offset_planes)
+        planes, device = generator.uniform([MOST_PLANES, 2], torch.int64), network.circuit.device
+        planes[0, 0] |= 1  # so that a wire's two labels differ in colour
+        self._offset = planes[0].clone()  # of Boolean wires
+        self._offset_planes, self._offset_digits = planes.to(device), _digits(planes).to(device)
         self._input_zeros = generator.uniform([network.circuit.input_wires, 2], torch.int64)
-        self.encoder = Encoder(network.circuit, self._input_zeros, self._offset_planes[0].clone())
+        self.encoder = Encoder(network.circuit, self._input_zeros, self._offset)
 
     def garble(self, tables: Tables) -> Decoder:
         zeros = self.outputs(self._input_zeros, tables)
-        return Decoder(self._circuit, self.key, zeros, zeros ^ self._offset_planes[0])
+        return Decoder(self._circuit, self.key, zeros, zeros ^ self._offset)
 
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
         garbling.garble(self._offset_planes, call, source, result)
 
     def _add_bias(self, digits: Tensor, name: str) -> None:
         """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move."""
-        bias, offset = self._weights[name].to(digits.dtype), self._offset_digits.to(digits.dtype)
+        bias, offset = self._weights[name].to(digits), self._offset_digits.to(digits)
         digits.view(LABEL_DIGITS, -1, len(bias)).sub_(offset[:, None, None] * bias)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from secinfer.backends.garbled.circuit import Layer
+from secinfer.backends.garbled.circuit import Circuit, Layer
 from secinfer.net.links import Links
 from secinfer.ops.garbling import TABLE_TILE
 
@@ -24,25 +24,29 @@ class Tables(ABC):
 
 class StoredTables(Tables):
     def __init__(self, data: Tensor) -> None:
-        self._data = data
+        self.data = data
+
+    @staticmethod
+    def empty(circuit: Circuit) -> "StoredTables":
+        return StoredTables(torch.empty(circuit.table_bytes, dtype=torch.uint8, device=circuit.device))
 
     def parts(self, layer: Layer) -> Iterator[tuple[int, Tensor]]:
-        table = self._data.narrow(0, layer.first_byte, layer.tiles * layer.tile_bytes)
+        table = self.data.narrow(0, layer.first_byte, layer.tiles * layer.tile_bytes)
         yield 0, table.view(torch.int64).view(layer.table_shape(layer.tiles))
 
 
 class _Stream(Tables):
     """The evaluator sends a receipt for each part, so that the garbler cannot run far ahead."""
 
-    def __init__(self, links: Links, peer: str) -> None:
-        self._links, self._peer = links, peer
+    def __init__(self, links: Links, peer: str, device: torch.device) -> None:
+        self._links, self._peer, self._device = links, peer, device
 
     @abstractmethod
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]: ...
 
     def parts(self, layer: Layer) -> Iterator[tuple[int, Tensor]]:
         if not layer.tile_bytes:
-            yield 0, torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
+            yield 0, torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64, device=self._device)
             return
         tiles = max(1, _PART_BYTES // layer.tile_bytes)
         for tile in range(0, layer.tiles, tiles):
@@ -61,8 +65,8 @@ class OutgoingTables(_Stream):
 
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
         self._wait_until(unanswered=_PARTS_AHEAD - 1)
-        yield (table := torch.empty(shape, dtype=torch.int64))
-        self._links.send(self._peer, table, offline=True)
+        yield (table := torch.empty(shape, dtype=torch.int64, device=self._device))
+        self._links.send(self._peer, table.cpu(), offline=True)
         self._unanswered += 1
 
     def _wait_until(self, unanswered: int) -> None:
@@ -73,5 +77,5 @@ class OutgoingTables(_Stream):
 
 class IncomingTables(_Stream):
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
-        yield self._links.receive(self._peer, shape, torch.int64)
+        yield self._links.receive(self._peer, shape, torch.int64).to(self._device)
         self._links.send(self._peer, _RECEIPT, offline=True)
