@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import secinfer
+from benchmarks import models
 from secinfer import ProtocolAbort, ResourceError, SecinferError
 from secinfer.backends.garbled import tables
 from secinfer.backends.garbled.circuit import Circuit
@@ -203,3 +204,10 @@ def test_a_full_gpu_is_noticed_before_preparing_starts(secure, monkeypatch):
 def test_it_runs_on_one_device(model):
     with pytest.raises(ValueError, match="one device"):
         secinfer.compile(model, backend="garbled", device=["cpu", "cpu"])
+
+
+@pytest.mark.skipif(not models.DATA.is_dir(), reason="SECINFER_DATA does not name the trained models' folder")
+def test_the_trained_resnet32_equals_simulate():
+    calibration, images = models.cifar10("train_2000")[0][:66].split(64)
+    with secinfer.compile(models.trained_resnet(32), calibration, backend="garbled") as secure:
+        assert torch.equal(secure(images), secure.simulate(images))
