@@ -66,7 +66,8 @@ def test_simulator_equals_unbounded_integers(case, ring):
 def test_backend_equals_simulator(session, case, ring):
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])
-    assert_conforms(session, sketch, plan, sketch.samples(7))
+    samples = 2 if isinstance(session.backend, Garbled) else 7  # it takes each sample on its own
+    assert_conforms(session, sketch, plan, sketch.samples(samples))
 
 
 @every_ring
