@@ -101,7 +101,9 @@ def main(names: list[str]) -> None:
     for name in names:
         if name in PEERS:
             prepared.row(prepared_row(name, scale))
-        else:
+    print()
+    for name in names:
+        if name not in PEERS:
             streamed.row(streamed_row(name))
 
 
