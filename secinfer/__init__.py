@@ -1,5 +1,7 @@
 """Private inference for unmodified PyTorch models."""
 
+from secinfer import garbling
+from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.trio.backend import Trio
 from secinfer.compiler import compile
 from secinfer.errors import (
@@ -19,6 +21,7 @@ from secinfer.runtime import Cost, Run
 __all__ = [
     "Cost",
     "FormatError",
+    "Garbled",
     "LinkError",
     "PrecisionError",
     "ProtocolAbort",
@@ -32,4 +35,5 @@ __all__ = [
     "Trio",
     "UnsupportedModelError",
     "compile",
+    "garbling",
 ]

@@ -6,13 +6,13 @@ A new backend joins `BACKENDS`.
 import pytest
 import torch
 
-from secinfer import Trio
+from secinfer import Garbled, Trio
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
 from tests.conformance.plans import CASES, RINGS, Sketch
 
-BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix")]
+BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Garbled()]
 DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
 
 every_case = pytest.mark.parametrize("case", CASES)
@@ -28,6 +28,8 @@ def devices(request):
 
 @pytest.fixture(scope="module", params=BACKENDS, ids=str)
 def session(request, devices):
+    if isinstance(request.param, Garbled) and len(devices) > 1:
+        pytest.skip("it runs on one device")
     session = Session(request.param.on(devices), "threads")
     yield session
     session.close()
@@ -64,7 +66,8 @@ def test_simulator_equals_unbounded_integers(case, ring):
 def test_backend_equals_simulator(session, case, ring):
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])
-    assert_conforms(session, sketch, plan, sketch.samples(7))
+    samples = 2 if isinstance(session.backend, Garbled) else 7  # it takes each sample on its own
+    assert_conforms(session, sketch, plan, sketch.samples(samples))
 
 
 @every_ring
