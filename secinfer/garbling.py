@@ -5,7 +5,7 @@
     answer = Evaluator(secure).evaluate(tables, labels)
     y = result_owner.decode(answer)
 
-`secure` is a compiled module, from which each role takes the plan for the shape last used. The evaluator
+`secure` is a compiled module, from which each role takes the plan that `prepare` would use. The evaluator
 gets `tables` and `labels` and nothing else, and need not be trusted.
 """
 
@@ -26,7 +26,7 @@ from secinfer.errors import ProtocolAbort
 from secinfer.frontend.signature import Signature
 from secinfer.module import SecureModule, deliver
 from secinfer.ops.devices import DeviceName, find_devices, free_memory
-from secinfer.quant.quantized import Quantized
+from secinfer.quant.encoding import Encoding
 from secinfer.runtime.machine import require_memory, total_memory
 
 __all__ = ["Evaluator", "GarbledTables", "Garbler", "InputOwner", "ResultOwner"]
@@ -42,28 +42,30 @@ class GarbledTables(NamedTuple):
 class InputOwner:
     """Holds both labels of every input wire, so it must be as trusted as the garbler."""
 
-    def __init__(self, encoder: Encoder, quantized: Quantized, signature: Signature) -> None:
-        self._encoder, self._quantized, self._signature = encoder, quantized, signature
+    def __init__(self, encoder: Encoder, encoding: Encoding, signature: Signature) -> None:
+        self._encoder, self._encoding, self._signature = encoder, encoding, signature
 
     def encode(self, *args: Any, **kwargs: Any) -> Tensor:
         """The labels of the model's arguments, which hold one sample. It works once."""
         inputs = self._signature.flatten(args, kwargs) if self._signature.matches(args, kwargs) else None
         if inputs is None or len(inputs[0]) != 1:
-            shapes = [slot.shape for slot in self._signature.arguments.slots]
-            raise ValueError(f"This circuit takes one sample, in tensors of the shapes {shapes}.")
-        return self._encoder.encode([x[0] for x in self._quantized.encode(inputs)])
+            wanted = ", ".join(f"{slot.dtype} {slot.shape}" for slot in self._signature.arguments.slots)
+            raise ValueError(
+                f"This circuit takes one sample, in tensors of just these types and shapes: {wanted}."
+            )
+        return self._encoder.encode([x[0] for x in self._encoding.encode(inputs)])
 
 
 class ResultOwner:
     """Holds hashes of the output's labels, and never the offset."""
 
-    def __init__(self, decoder: Decoder, quantized: Quantized, signature: Signature) -> None:
-        self._decoder, self._quantized, self._signature = decoder, quantized, signature
+    def __init__(self, decoder: Decoder, encoding: Encoding, signature: Signature) -> None:
+        self._decoder, self._encoding, self._signature = decoder, encoding, signature
 
     def decode(self, labels: Tensor) -> Any:
         """The model's result. Raises ProtocolAbort unless every label is genuine, and then any RangeError."""
         labels = _received(labels, (self._decoder.wires, 2), torch.int64, "the output's labels")
-        return deliver(self._decoder.decode(labels.cpu()), self._quantized, self._signature, "cpu")
+        return deliver(self._decoder.decode(labels.cpu()), self._encoding, self._signature, "cpu")
 
 
 class _Role:
@@ -90,16 +92,17 @@ class Garbler(_Role):
         decoder = garbling.garble(tables)
         return (
             GarbledTables(garbling.key, tables.data),
-            InputOwner(garbling.encoder, self._quantized, self._signature),
-            ResultOwner(decoder, self._quantized, self._signature),
+            InputOwner(garbling.encoder, self._quantized.encoding, self._signature),
+            ResultOwner(decoder, self._quantized.encoding, self._signature),
         )
 
 
 class Evaluator(_Role):
     def evaluate(self, tables: GarbledTables, labels: Tensor) -> Tensor:
         """From the input's labels to the output's."""
-        key = _received(tables.key, (SEED_BYTES,), torch.uint8, "the tables' key")
-        rows = _received(tables.rows, (self.table_bytes,), torch.uint8, "the tables")
+        key, rows = tables
+        key = _received(key, (SEED_BYTES,), torch.uint8, "the tables' key")
+        rows = _received(rows, (self.table_bytes,), torch.uint8, "the tables")
         labels = _received(labels, (self._circuit.input_wires, 2), torch.int64, "the input's labels")
         return Evaluation(self._network, key.cpu()).outputs(
             labels, StoredTables(rows.to(self._circuit.device))
@@ -107,7 +110,8 @@ class Evaluator(_Role):
 
 
 def _received(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:
-    if not (isinstance(tensor, Tensor) and tensor.shape == shape and tensor.dtype == dtype):
+    dense = isinstance(tensor, Tensor) and tensor.layout == torch.strided and not tensor.is_meta
+    if not (dense and tensor.shape == shape and tensor.dtype == dtype):
         raise ProtocolAbort(f"For this plan, {what} must be a {dtype} tensor of shape {shape}.")
     aligned = tensor.is_contiguous() and tensor.storage_offset() % LABEL_BYTES == 0
     return tensor if aligned else tensor.clone(memory_format=torch.contiguous_format)

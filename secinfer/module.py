@@ -2,6 +2,7 @@
 
 import os
 import threading
+from numbers import Integral
 from typing import Any, NoReturn, Self
 
 import torch
@@ -13,7 +14,8 @@ from secinfer.errors import RangeError, SecinferError
 from secinfer.frontend import Traced
 from secinfer.frontend.signature import Signature
 from secinfer.plan.program import Result
-from secinfer.quant.quantized import Quantized, name_samples
+from secinfer.quant.encoding import Encoding, name_samples
+from secinfer.quant.quantized import Quantized
 from secinfer.runtime import Cost, Run, Session
 from secinfer.specializer import Specializer
 
@@ -44,19 +46,20 @@ class SecureModule(nn.Module):
             return self._answer(Call(args, kwargs), secure=False)
 
     def prepare(self, samples: int) -> Cost:
-        """Do the input-independent phase now, for that many more samples of the shape last used.
+        """Do the input-independent phase now, for that many more samples.
 
-        Later calls use up one prepared sample each, and do the offline work for any others themselves.
+        They have the shape last run, or else the one calibrated on. Later calls use up one prepared sample
+        each, and do the offline work for any others themselves.
         """
-        if not isinstance(samples, int) or isinstance(samples, bool) or samples < 1:
+        if not isinstance(samples, Integral) or isinstance(samples, bool) or samples < 1:
             raise ValueError(f"samples must be a positive whole number, not {samples!r}.")
         with self._lock():
             self._require_open()
             _, quantized = self._specializer.latest()
-            return self._session.prepare(quantized.plan, quantized.weights, samples)
+            return self._session.prepare(quantized.plan, quantized.weights, int(samples))
 
     def latest_plan(self) -> tuple[Traced, Quantized]:
-        """What the module runs for the shape last used, for taking a protocol's steps one at a time."""
+        """The plan that `prepare` would use, for taking a protocol's steps one at a time."""
         with self._lock():
             return self._specializer.latest()
 
@@ -98,17 +101,18 @@ class SecureModule(nn.Module):
             return signature.unflatten([torch.empty(0, graph.nodes[at].size) for at in graph.outputs], device)
 
         quantized = self._specializer.quantized(shape, inputs)
-        integers = quantized.encode(inputs)
+        integers = quantized.encoding.encode(inputs)
         if secure:
             result, self.last_run = self._session.run(quantized.plan, quantized.weights, integers)
+            self._specializer.current = shape
         else:
             result = quantized.simulator(integers)
-        return deliver(result, quantized, signature, device)
+        return deliver(result, quantized.encoding, signature, device)
 
 
-def deliver(result: Result, quantized: Quantized, signature: Signature, device: torch.device | str) -> Any:
+def deliver(result: Result, encoding: Encoding, signature: Signature, device: torch.device | str) -> Any:
     """The model's result from the plan's, unless a range bit is set."""
-    output = signature.unflatten(quantized.decode(result), device)
+    output = signature.unflatten(encoding.decode(result), device)
     if samples := result.out_of_range.nonzero().flatten().tolist():
         raise RangeError(
             f"An activation left its declared range in {name_samples(samples)}. This error's .output has "

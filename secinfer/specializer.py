@@ -14,8 +14,9 @@ from secinfer.frontend import Traced, trace
 from secinfer.frontend.graph import Graph, Input
 from secinfer.plan.program import Plan
 from secinfer.quant.calibration import Observation, observe
+from secinfer.quant.encoding import check_input
 from secinfer.quant.lower import Target
-from secinfer.quant.quantized import Quantized, check_input
+from secinfer.quant.quantized import Quantized
 from secinfer.quant.ranges import Range, Ranges
 from secinfer.quant.scales import Scales
 from secinfer.quant.schemes import Quantization
@@ -49,6 +50,7 @@ class Specializer:
         self._scales: Scales | None = None
         self._deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
+        self.current: Specialization | None = None  # the last that the protocol ran, or calibration saw
 
     def calibrate(self, batches: Iterable[Call]) -> None:
         """Settle the ranges and the scales for good."""
@@ -75,7 +77,9 @@ class Specializer:
             self._name_input_ranges(shape.traced.graph)
         self._shapes.insert(0, shape)
         if len(self._shapes) > _MOST_SHAPES:
-            self._forget_plan(self._shapes.pop())
+            oldest = next(old for old in reversed(self._shapes) if old is not self.current)
+            self._shapes.remove(oldest)
+            self._forget_plan(oldest)
         return shape
 
     def quantized(self, shape: Specialization, inputs: Sequence[Tensor]) -> Quantized:
@@ -99,10 +103,10 @@ class Specializer:
             self._adjust({shape: seen}, self._target, {}, None)
 
     def latest(self) -> tuple[Traced, Quantized]:
-        """The plan for the shape last called with or calibrated on, for work that comes before any input."""
-        if not self._ranges.magnitudes:
+        """The plan for the current shape, for work that comes before any input."""
+        if self.current is None:
             raise ValueError("There is no plan yet. Pass calibration= to compile, or call the module once.")
-        return self._shapes[0].traced, self._plan(self._shapes[0])
+        return self.current.traced, self._plan(self.current)
 
     def _observe(self, shape: Specialization, inputs: Sequence[Tensor]) -> Observation:
         graph = shape.traced.graph
@@ -153,7 +157,8 @@ class Specializer:
         self._ranges, self._scales = ranges, scales
         for shape in self._shapes:
             self._forget_plan(shape)
-        next(reversed(seen)).quantized = quantized
+        self.current = next(reversed(seen))
+        self.current.quantized = quantized
 
     def _plan(self, shape: Specialization) -> Quantized:
         if shape.quantized is None:

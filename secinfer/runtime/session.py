@@ -63,7 +63,7 @@ class Session:
         in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
         needed = (samples + in_transit) * sum(sample_bytes.values()) + self.backend.memory(plan, 1)
         with self._lock:
-            stored = self._running.stored_bytes().total() if self._running else 0
+            stored = sum(running.stored_bytes().total() for s in list(_SESSIONS) if (running := s._running))
             require_memory(stored + needed, self._memory, job)
             if (left := self.backend.device_memory()) is not None:
                 require_memory(needed, left, f"{job} on the GPU")

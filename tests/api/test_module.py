@@ -96,7 +96,7 @@ def test_the_public_plan_does_not_depend_on_the_weights_order():
     order = torch.randperm(32)
     shuffled[0].weight.data, shuffled[0].bias.data = model[0].weight[order], model[0].bias[order]
     shuffled[2].weight.data = model[2].weight[:, order]
-    plans = [secinfer.compile(m, X)._specializer._shapes[0].quantized.plan for m in (model, shuffled)]
+    plans = [secinfer.compile(m, X).latest_plan()[1].plan for m in (model, shuffled)]
     assert codec.encode(plans[0]) == codec.encode(plans[1])
 
 

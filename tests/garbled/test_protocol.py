@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -211,3 +212,23 @@ def test_the_trained_resnet32_equals_simulate():
     calibration, images = models.cifar10("train_2000")[0][:66].split(64)
     with secinfer.compile(models.trained_resnet(32), calibration, backend="garbled") as secure:
         assert torch.equal(secure(images), secure.simulate(images))
+
+
+def test_simulating_other_shapes_neither_misleads_prepare_nor_loses_its_circuits():
+    x = torch.ones(2, 3)
+    with secinfer.compile(torch.nn.ReLU(), x, backend="garbled") as secure:
+        secure.simulate(torch.ones(2, 4))
+        secure.prepare(np.int64(2))
+        for size in range(5, 13):
+            secure.simulate(torch.ones(2, size))
+        secure(x)
+        assert secure.last_run.offline.bytes == 0
+
+
+def test_what_another_module_has_stored_counts_against_memory(model, images, secure):
+    with secinfer.compile(model, images, backend="garbled") as other:
+        one = other.prepare(4).stored_bytes // 4
+        secure._session._memory = secure._session.backend.memory(secure.latest_plan()[1].plan, 1) + 4 * one
+        with pytest.raises(secinfer.ResourceError):
+            secure.prepare(1)
+    secure.prepare(1)

@@ -7,14 +7,18 @@ import os
 import pickle
 import random
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from secinfer import ProtocolAbort, SecinferError
+from secinfer.backends.garbled import tables as table_module
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.tables import OutgoingTables, StoredTables
 from secinfer.backends.garbled.walk import Network
+from secinfer.garbling import Evaluator, Garbler
 from secinfer.ops.geometry import Geometry
 from secinfer.plan.program import Gather
 from secinfer.plan.simulator import Simulator
@@ -90,18 +94,51 @@ def test_constants_cost_no_label_and_nothing_sent_differs_by_the_offset():
     assert sizes[0] == sizes[1]
 
 
-def test_the_results_owner_holds_nothing_that_gives_the_offset():
-    sample = Sample(*small_network())
-    held, seen, waiting = blocks(sample.evaluate(sample.encoder.encode(X))), set(), [sample.decoder]
+def tensors_reachable_from(owner):
+    seen, waiting = set(), [owner]
     while waiting:
         thing = waiting.pop()
         if isinstance(thing, torch.Tensor):
-            held += blocks(torch.empty(0, dtype=torch.uint8).set_(thing.untyped_storage()))
+            yield thing
         elif id(thing) not in seen and not callable(thing):
             seen.add(id(thing))
             waiting += gc.get_referents(thing)
-    assert len(held) > 3 * sample.circuit.output_wires
-    assert not differ_by(sample.offset, held)
+
+
+def test_the_results_owner_holds_no_weight_and_nothing_that_gives_the_offset(secure, images):
+    tables, input_owner, result_owner = Garbler(secure).garble()
+    ((_, offset),) = input_owner._encoder._unused.values()
+    answer = Evaluator(secure).evaluate(tables, input_owner.encode(images[:1]))
+    tensors = list(tensors_reachable_from(result_owner))
+    storages = (torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()) for x in tensors)
+    held = [block for data in storages for block in blocks(data[: len(data) // 16 * 16])]
+    assert len(held) > 2 * len(answer)
+    assert not differ_by(blocks(offset)[0], held + blocks(answer))
+    weights = secure.latest_plan()[1].weights.values()
+    assert not any(x.is_floating_point() or any(x is weight for weight in weights) for x in tensors)
+
+
+def test_every_circuit_of_every_garbler_is_fresh(secure, images):
+    seen, first = [], Garbler(secure)
+    for garbler in (first, first, Garbler(secure)):
+        torch.manual_seed(0)
+        tables, input_owner, _ = garbler.garble()
+        seen += [*blocks(tables.key), *blocks(input_owner.encode(images[:1]))]
+    assert len(set(seen)) == len(seen)
+
+
+@pytest.mark.usefixtures("_every_instruction_set")
+def test_tables_streamed_in_parts_are_the_stored_ones(monkeypatch):
+    """Or a part could start its tweaks again, and both sides would still agree."""
+    monkeypatch.setattr(table_module, "_PART_BYTES", 1)
+    sketch = Sketch()
+    circuit = Circuit(sketch.plan(sketch.rescale(sketch.input(48, 9), 2, kept=4, rectify=True)))
+    network, links, stored = Network(circuit, {}), mock.Mock(), StoredTables.empty(circuit)
+    for tables in (stored, OutgoingTables(links, "evaluator", circuit.device)):
+        Garbling(network, {}, seed(0)).garble(tables)
+    parts = [blocks(call.args[1]) for call in links.send.call_args_list]
+    assert len(parts) >= 3
+    assert list(itertools.chain(*parts[:3])) == blocks(stored.data)[: 3 * len(parts[0])]
 
 
 @pytest.mark.parametrize("x", [X, TOO_LARGE], ids=["in range", "out of range"])

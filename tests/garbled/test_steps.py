@@ -55,7 +55,7 @@ def test_material_of_the_wrong_size_or_type_aborts(secure, images):
     with pytest.raises(ProtocolAbort, match="input's labels"):
         evaluator.evaluate(tables, labels[1:])
     answer = evaluator.evaluate(tables, labels)
-    for wrong in answer[:-1], answer.double(), None:
+    for wrong in answer[:-1], answer.double(), answer.to_sparse(), answer.to("meta"), None:
         with pytest.raises(ProtocolAbort, match="output's labels"):
             result_owner.decode(wrong)
 
@@ -63,7 +63,7 @@ def test_material_of_the_wrong_size_or_type_aborts(secure, images):
 def test_tables_cut_from_a_larger_buffer_work(secure, images):
     tables, input_owner, result_owner = Garbler(secure).garble()
     received = torch.cat([torch.zeros(3, dtype=torch.uint8), *tables])[3:]
-    tables = garbling.GarbledTables(received[:16], received[16:])
+    tables = received[:16], received[16:]
     y = result_owner.decode(Evaluator(secure).evaluate(tables, input_owner.encode(images[:1])))
     assert torch.equal(y, secure.simulate(images[:1]))
 

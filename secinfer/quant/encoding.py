@@ -1,0 +1,60 @@
+"""The translation between real numbers and a plan's integers. It is public, and holds no weight."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from secinfer.errors import RangeError
+from secinfer.ops.ring import ring_for
+from secinfer.plan.program import Input, Result
+from secinfer.quant.ranges import Range
+
+_PIECE_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Encoding:
+    inputs: Sequence[tuple[Input, float, Range]]  # each with its unit and its declared range
+    output_units: Sequence[float]
+
+    def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Raises RangeError, so that nothing is sent, if an input is outside its declared range."""
+        encoded = []
+        for x, (step, unit, declared) in zip(inputs, self.inputs, strict=True):
+            check_input(x, step.where, *declared)
+            encoded.append(torch.empty(x.shape, dtype=ring_for(step.bits + 1)))
+            piece = max(1, _PIECE_ELEMENTS // step.size)
+            for part, out in zip(x.split(piece), encoded[-1].split(piece), strict=True):
+                # torch's round would wake its threads, which then spin while the servers need the cores.
+                out.numpy()[:] = np.rint(part.double().numpy() / unit)
+        return encoded
+
+    def decode(self, result: Result) -> list[Tensor]:
+        return [y.double() * unit for y, unit in zip(result.outputs, self.output_units, strict=True)]
+
+
+def check_input(x: Tensor, where: str, low: float = -torch.inf, high: float = torch.inf) -> None:
+    smallest, largest = x.amin(1).double(), x.amax(1).double()
+    if samples := _listed(~(smallest.isfinite() & largest.isfinite())):
+        raise RangeError(f"There is NaN or infinity in {where}, in {name_samples(samples)}.", samples)
+    if samples := _listed((smallest < low) | (largest > high)):
+        raise RangeError(
+            f"Values of {where} run from {smallest.min():.6g} to {largest.max():.6g}, outside the declared "
+            f"range [{low:.6g}, {high:.6g}], in {name_samples(samples)}. Calibrate on data like this, raise "
+            "headroom, or widen input_range.",
+            samples,
+        )
+
+
+def name_samples(samples: Sequence[int]) -> str:
+    shown = ", ".join(map(str, samples[:8]))
+    if len(samples) == 1:
+        return f"sample {shown}"
+    return f"samples {shown}" + (f" and {len(samples) - 8} more" if len(samples) > 8 else "")
+
+
+def _listed(flags: Tensor) -> list[int]:
+    return flags.nonzero().flatten().tolist()
