@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -34,12 +33,13 @@ def after_each_spawn(monkeypatch, act):
     monkeypatch.setattr(subprocess, "Popen", spawn)
 
 
-@contextmanager
-def interrupted_after(seconds):
+def interrupt_after(seconds, work):
+    """The work is repeated until the interrupt comes, which may be before it has begun."""
     timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         timer.start()
-        yield
+        while True:
+            work()
     timer.join()
 
 
@@ -114,8 +114,7 @@ def test_a_death_between_calls_is_reported_once(leftovers):
 def test_ctrl_c_during_a_call(leftovers, launch):
     session = Session(Toy() if launch == "threads" else Solo(), launch)
     session.install(PLAN, weights())
-    with interrupted_after(0.1):
-        session.run(PLAN, weights(), [order(toy.STALL)])
+    interrupt_after(0.1, lambda: session.run(PLAN, weights(), [order(toy.STALL)]))
     assert not leftovers()
 
 
@@ -123,8 +122,7 @@ def test_ctrl_c_during_a_call(leftovers, launch):
 def test_ctrl_c_while_starting(leftovers, launch):
     session = Session(Toy(), launch)
     for seconds in 0.0005, 0.001, 0.002, 0.005, 0.02, 0.2:
-        with interrupted_after(seconds):
-            session.run(PLAN, weights(), [order(toy.STALL)])
+        interrupt_after(seconds, lambda: session.run(PLAN, weights(), [order(toy.STALL)]))
         assert not leftovers()
 
 
@@ -137,8 +135,6 @@ def test_ctrl_c_just_as_a_process_is_spawned(leftovers, monkeypatch):
 def test_ctrl_c_at_any_moment_never_spoils_a_later_result(leftovers):
     session = Session(Toy(most=1))
     for step in range(1, 40):
-        with interrupted_after(step * 0.0002):
-            while True:
-                assert_works(session)
+        interrupt_after(step * 0.0002, lambda: assert_works(session))
     assert_works(session)
     session.close()
