@@ -72,6 +72,7 @@ def main(names: list[str]) -> None:
     scale, table = peer_scale(), Table()
     for name in names:
         case = CASES[name]
+        torch.manual_seed(0)
         data = case.data()
         with secinfer.compile(case.model(), data[:64], launch=case.launch) as secure:
             for peer in case.peers:
