@@ -30,7 +30,7 @@ class RangeError(SecinferError):
 
 
 class ResourceError(SecinferError):
-    """The job would not fit in memory."""
+    """The job would not fit in memory, or its device cannot be used."""
 
 
 class ProtocolAbort(SecinferError):
