@@ -33,6 +33,14 @@ def after_each_spawn(monkeypatch, act):
     monkeypatch.setattr(subprocess, "Popen", spawn)
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_raises():
+    """A job started in the background inherits a SIGINT that is ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def interrupt_after(seconds, work):
     """The work is repeated until the interrupt comes, which may be before it has begun."""
     timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
