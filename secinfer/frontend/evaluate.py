@@ -1,6 +1,6 @@
 """What each node of the graph means in floating point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -32,12 +32,22 @@ def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
     raise TypeError(f"{type(node).__name__} nodes are not computed from sources")
 
 
+def run_graph(graph: Graph, inputs: Sequence[Tensor]) -> Iterator[Tensor]:
+    """Each node's value in turn. Values are let go once nothing needs them."""
+    dtype = torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
+    last_use = {source: at for at, node in enumerate(graph.nodes) for source in node.sources}
+    values: dict[int, Tensor] = {}
+    for at, node in enumerate(graph.nodes):
+        value = inputs[at] if isinstance(node, Input) else evaluate(node, [values[s] for s in node.sources])
+        values[at] = value.to(dtype)
+        yield values[at]
+        for source in {source for source in node.sources if last_use[source] == at}:
+            del values[source]
+
+
 def evaluate_graph(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The graph's outputs, given one floating [samples, size] tensor for each `Input`."""
-    values = list(inputs)
-    for node in graph.nodes:
-        if not isinstance(node, Input):
-            values.append(evaluate(node, [values[source] for source in node.sources]))
+    """The graph's outputs, given one [samples, size] tensor for each `Input`."""
+    values = {at: value for at, value in enumerate(run_graph(graph, inputs)) if at in graph.outputs}
     return [values[output] for output in graph.outputs]
 
 

@@ -1,15 +1,15 @@
 """Runs the float graph on sample data, to learn its ranges and what its outputs should be."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from secinfer.errors import PrecisionError, RangeError
-from secinfer.frontend.evaluate import evaluate
-from secinfer.frontend.graph import Argmax, Graph, Input
+from secinfer.frontend.evaluate import run_graph
+from secinfer.frontend.graph import Argmax, Graph
 from secinfer.quant.ranges import largest
 
 _MOST_MAGNITUDE = 1e60  # beyond all of float32, yet squares and products of units still fit a float64
@@ -51,19 +51,6 @@ def judged(graph: Graph) -> list[int]:
 
 def _piece_size(graph: Graph) -> int:
     return max(1, _PIECE_ELEMENTS // max(node.size for node in graph.nodes))
-
-
-def run_graph(graph: Graph, inputs: Sequence[Tensor]) -> Iterator[Tensor]:
-    """Each node's value in turn. Values are let go once nothing needs them."""
-    dtype = torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
-    last_use = {source: at for at, node in enumerate(graph.nodes) for source in node.sources}
-    values: dict[int, Tensor] = {}
-    for at, node in enumerate(graph.nodes):
-        value = inputs[at] if isinstance(node, Input) else evaluate(node, [values[s] for s in node.sources])
-        values[at] = value.to(dtype)
-        yield values[at]
-        for source in {source for source in node.sources if last_use[source] == at}:
-            del values[source]
 
 
 @torch.no_grad()

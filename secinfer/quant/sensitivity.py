@@ -11,8 +11,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from secinfer.frontend.evaluate import run_graph
 from secinfer.frontend.graph import Add, Graph, Linear, Node, Relu
-from secinfer.quant.calibration import Observation, judged, run_graph, spread
+from secinfer.quant.calibration import Observation, judged, spread
 from secinfer.quant.lower import Rounding
 
 _MOST_SAMPLES = 256
