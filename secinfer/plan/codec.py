@@ -16,7 +16,22 @@ from torch import Tensor
 
 from secinfer.errors import FormatError
 from secinfer.ops.geometry import Geometry
-from secinfer.plan.program import Add, Argmax, Gather, Input, Linear, Max, Plan, Rescale, Step
+from secinfer.plan.program import (
+    LONGEST_INDEX,
+    Add,
+    Argmax,
+    Gather,
+    Input,
+    Linear,
+    Lookup,
+    MatrixProduct,
+    Max,
+    NotNegative,
+    Plan,
+    Product,
+    Rescale,
+    Step,
+)
 
 VERSION = 1
 LARGEST_PLAN = 1 << 32  # bytes
@@ -111,12 +126,12 @@ def _check_plan(plan: Plan) -> None:
         _require(all(0 <= source < at for source in step.sources), path, "has a source that is not before it")
         _require(0 <= step.size <= LARGEST_SIZE, path, "has an impossible size")
         _require(step.signed <= step.bits <= WIDEST, path, "has an impossible number of bits")
-        _check_step(step, [plan.steps[source].size for source in step.sources], path)
+        _check_step(step, [plan.steps[source] for source in step.sources], path)
     _require(all(0 <= output < len(plan.steps) for output in plan.outputs), "plan.outputs", "names no step")
 
 
-def _check_step(step: Step, sizes: list[int], path: str) -> None:
-    """`sizes` are those of its sources."""
+def _check_step(step: Step, sources: list[Step], path: str) -> None:
+    sizes = [source.size for source in sources]
     match step:
         case Input():
             _require(not sizes, path, "is an input with sources")
@@ -131,6 +146,20 @@ def _check_step(step: Step, sizes: list[int], path: str) -> None:
         case Rescale():
             _require(sizes == [step.size], path, "does not have one source of its own size")
             _require(0 <= step.shift <= WIDEST and 0 < step.width <= WIDEST, path, "has impossible widths")
+        case NotNegative():
+            fits = sizes == [step.size] and sources[0].signed
+            _require(fits, path, "does not have one signed source of its own size")
+        case Product():
+            _require(sizes == [step.size] * 2, path, "does not have two sources of its own size")
+        case MatrixProduct(matrices=matrices, rows=rows, depth=depth, columns=columns):
+            wanted = [matrices * rows * depth, matrices * depth * columns, matrices * rows * columns]
+            fits = min(matrices, rows, depth, columns) > 0 and [*sizes, step.size] == wanted
+            _require(fits, path, "has sizes that differ from its matrices'")
+        case Lookup(table=table):
+            narrow = len(sources) == 1 and sources[0].bits <= LONGEST_INDEX
+            _require(narrow, path, f"does not have one source of at most {LONGEST_INDEX} bits")
+            shaped = table.dtype == torch.int64 and table.shape[1:] == (1 << sources[0].bits,)
+            _require(shaped and len(table) * sizes[0] == step.size, path, "has a table that does not fit it")
         case Gather():
             _check_index(step.index, step.size, sum(sizes), path)
         case Max() | Argmax():

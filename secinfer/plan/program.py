@@ -17,6 +17,9 @@ from secinfer.ops.geometry import Geometry
 Weights: TypeAlias = dict[str, Tensor]
 """The secret integer tensors that a plan names."""
 
+LONGEST_INDEX = 12
+"""The most bits that a `Lookup`'s source may have."""
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -100,6 +103,33 @@ class Rescale(Step):
     def checked(self) -> bool:
         """Whether y can leave its range at all."""
         return self.shift + self.kept < self.width
+
+
+@dataclass(frozen=True, eq=False)
+class NotNegative(Step):
+    """1 where the source, which is signed, is at least zero, and 0 elsewhere."""
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Step):
+    """Two values of one size, multiplied element by element. Each is fit to be the source of a `Linear`."""
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct(Step):
+    """[matrices, rows, depth] times [matrices, depth, columns]. Its sources are like a `Product`'s."""
+
+    matrices: int
+    rows: int
+    depth: int
+    columns: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    """out[f, i] = table[f, x[i] - the source's `low`]: one or more public functions of the same value."""
+
+    table: Tensor  # int64 [functions, 2^bits of the source]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from secinfer.ops.ring import Convolution, combine, gather, gather_terms, ring_for
-from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Result, Step, Weights
+from secinfer.ops.ring import Convolution, combine, gather, gather_terms, matmul, ring_for
+from secinfer.plan.program import (
+    Add,
+    Argmax,
+    Gather,
+    Linear,
+    Lookup,
+    MatrixProduct,
+    Max,
+    NotNegative,
+    Plan,
+    Product,
+    Rescale,
+    Result,
+    Step,
+    Weights,
+)
 
 _PIECE_ELEMENTS = 1 << 20  # small enough for a layer to stay in cache
 
@@ -52,6 +67,18 @@ class Simulator:
                 return gather([x.to(ring) for x in sources], step.index)
             case Rescale():
                 return _rescale(step, sources[0], out_of_range).to(ring)
+            case NotNegative():
+                return (sources[0] >= 0).to(ring)
+            case Product():
+                return sources[0].to(ring) * sources[1].to(ring)
+            case MatrixProduct():
+                left = sources[0].to(ring).reshape(-1, step.rows, step.depth)
+                right = sources[1].to(ring).reshape(-1, step.depth, step.columns)
+                return matmul(left, right).reshape(-1, step.size)
+            case Lookup():
+                # A sample that has left its range may hold anything.
+                rows = (sources[0] - self._plan.steps[step.sources[0]].low) & step.table.shape[1] - 1
+                return step.table.to(ring)[:, rows].transpose(0, 1).reshape(-1, step.size)
             case Max():
                 return gather_terms(sources[0], step.index).amax(1).to(ring)
             case Argmax():

@@ -69,6 +69,25 @@ class Sketch:
         step = partial(program.Rescale, shift=shift, width=width, rectify=rectify)
         return self._emit(step, (x,), self.steps[x].size, bounds, not rectify)
 
+    def not_negative(self, x):
+        return self._emit(program.NotNegative, (x,), self.steps[x].size, Interval(0, 1), False)
+
+    def product(self, x, y):
+        bounds = self._product_bounds(x, y)
+        return self._emit(program.Product, (x, y), self.steps[x].size, bounds, bounds.low < 0)
+
+    def matrix_product(self, x, y, matrices, depth):
+        rows, columns = (self.steps[z].size // (matrices * depth) for z in (x, y))
+        step = partial(program.MatrixProduct, matrices=matrices, rows=rows, depth=depth, columns=columns)
+        bounds = self._product_bounds(x, y).times(depth)
+        return self._emit(step, (x, y), matrices * rows * columns, bounds, bounds.low < 0)
+
+    def lookup(self, x, functions, bits, signed=True):
+        step = partial(
+            program.Lookup, table=self.integers((functions, 1 << self.steps[x].bits), bits, signed)
+        )
+        return self._emit(step, (x,), functions * self.steps[x].size, Interval.of_width(bits, signed), signed)
+
     def max(self, x, ways, size):
         step = partial(program.Max, index=self.index(ways, size, x))
         return self._emit(step, (x,), size, self._bounds(x), self.steps[x].signed)
@@ -80,6 +99,9 @@ class Sketch:
 
     def _bounds(self, x):
         return Interval.of_width(self.steps[x].bits, self.steps[x].signed)
+
+    def _product_bounds(self, x, y):
+        return Interval.around(a * b for a in self._bounds(x) for b in self._bounds(y))
 
     def _weight(self, shape, bits):
         name = f"w{len(self.weights)}"
@@ -132,6 +154,31 @@ def argmax(sketch, bits):
     )
 
 
+def signs(sketch, bits):
+    x = sketch.input(37, bits)
+    of_product = sketch.not_negative(sketch.dense(x, 9, bits))
+    return sketch.plan(sketch.not_negative(x), of_product, sketch.dense(of_product, 3, bits))
+
+
+def products(sketch, bits):
+    x, y = sketch.input(35, bits), sketch.input(35, bits, signed=False)
+    square = sketch.rescale(sketch.product(x, x), bits, kept=bits)
+    total = sketch.add((sketch.product(square, y), sketch.dense(y, 35, bits), x), (1, -1, 3))
+    return sketch.plan(total, sketch.product(y, y), sketch.product(sketch.not_negative(x), y))
+
+
+def matrix_products(sketch, bits):
+    x, y = sketch.input(3 * 2 * 5, bits), sketch.input(3 * 5 * 4, bits, signed=False)
+    scores = sketch.rescale(sketch.matrix_product(x, y, 3, 5), bits + 2)
+    return sketch.plan(sketch.matrix_product(scores, y, 3, 4), sketch.matrix_product(x, x, 1, 30))
+
+
+def lookups(sketch, bits):
+    x, y = sketch.input(35, 12), sketch.input(9, 3, signed=False)
+    first = sketch.lookup(sketch.rescale(x, 6), 2, bits)
+    return sketch.plan(sketch.dense(first, 4, bits), sketch.lookup(y, 1, 2 * bits, signed=False), first)
+
+
 def residual_block(sketch, bits):
     """It changes ring on the way, and some samples leave their range."""
     x = sketch.input(4 * 4 * 3, 8)
@@ -148,4 +195,5 @@ CASES = {
     **{f"relu by {shift}": partial(rescale, shift=shift, rectify=True) for shift in (0, 1, 11)},
     **{case.__name__: case for case in (sums_and_moves, maxima, argmax, residual_block)},
 }
+NEW_CASES = {case.__name__: case for case in (signs, products, matrix_products, lookups)}
 RINGS = {"32-bit": 10, "64-bit": 24}  # the bits of a factor

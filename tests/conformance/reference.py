@@ -12,7 +12,7 @@ def run(plan, weights, sample):
     values = [np.array(x.tolist(), dtype=object) for x in sample]
     weights = {name: np.array(weight.tolist(), dtype=object) for name, weight in weights.items()}
     for step in plan.steps[len(sample) :]:
-        value = evaluate(step, [values[source] for source in step.sources], weights)
+        value = evaluate(step, [values[source] for source in step.sources], weights, plan)
         if value is None:
             return None
         assert all(step.low <= v < step.low + 2**step.bits for v in value), step.where
@@ -20,7 +20,7 @@ def run(plan, weights, sample):
     return [values[output].tolist() for output in plan.outputs]
 
 
-def evaluate(step, sources, weights):
+def evaluate(step, sources, weights, plan):
     joined = np.append(np.concatenate(sources), 0)
     match step:
         case program.Linear():
@@ -32,6 +32,17 @@ def evaluate(step, sources, weights):
             return sum(c * x for c, x in zip(step.coefficients, sources, strict=True)) + bias
         case program.Gather():
             return joined[step.index.numpy()].sum(0)
+        case program.NotNegative():
+            return [int(x >= 0) for x in sources[0]]
+        case program.Product():
+            return sources[0] * sources[1]
+        case program.MatrixProduct():
+            left = sources[0].reshape(step.matrices, step.rows, step.depth, 1)
+            return (left * sources[1].reshape(step.matrices, 1, step.depth, step.columns)).sum(2).ravel()
+        case program.Lookup():
+            return [
+                row[x - plan.steps[step.sources[0]].low] for row in step.table.tolist() for x in sources[0]
+            ]
         case program.Max():
             return joined[step.index.numpy()].max(0)
         case program.Argmax():

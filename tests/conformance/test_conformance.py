@@ -10,7 +10,7 @@ from secinfer import Garbled, Trio
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
-from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
 
 BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Garbled()]
 DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
@@ -45,12 +45,12 @@ def assert_conforms(session, sketch, plan, inputs):
     return result, run
 
 
-@every_case
+@pytest.mark.parametrize("case", CASES | NEW_CASES)
 @every_ring
 @pytest.mark.usefixtures("_every_instruction_set")
 def test_simulator_equals_unbounded_integers(case, ring):
     sketch = Sketch()
-    plan = CASES[case](sketch, RINGS[ring])
+    plan = (CASES | NEW_CASES)[case](sketch, RINGS[ring])
     inputs = sketch.samples(7)
     result = Simulator(plan, sketch.weights)(inputs)
     for sample in range(7):
