@@ -1,8 +1,13 @@
-"""What the runtime needs of a backend: its roles, each given only its own links and secrets."""
+"""What the runtime needs of a backend: its roles, each given only its own links and secrets.
+
+The model's owner deals the weights once. A server loads its part once, and then holds any number of
+conversations, each with one client over links of its own. The runtime keeps what is prepared, in memory or
+on disk, and sees to it that each sample's material is used once.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self, TypeAlias
 
 from torch import Tensor
 
@@ -12,15 +17,18 @@ from secinfer.plan.program import Plan, Result, Weights
 
 CLIENT = "client"
 
+Material: TypeAlias = dict[str, Tensor]
+"""What one party keeps of one prepared sample. It serves in any conversation under the same dealing."""
+
 
 class Server(ABC):
-    """One server's side of one plan."""
+    """One server's side of one conversation."""
 
     @abstractmethod
-    def infer(self, samples: int) -> None:
+    def infer(self, samples: int, prepared: Sequence[Material]) -> None:
         """Take part in one `Client.infer`."""
 
-    def prepare(self, samples: int) -> None:
+    def prepare(self, samples: int) -> list[Material]:
         """Take part in one `Client.prepare`."""
         raise NotImplementedError
 
@@ -29,11 +37,14 @@ class Client(ABC):
     """The side of whoever owns the inputs and the results."""
 
     @abstractmethod
-    def infer(self, inputs: Sequence[Tensor]) -> Result:
-        """Run the plan on one piece of a batch: a [samples, size] integer tensor for each input."""
+    def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
+        """Run the plan on one piece of a batch: a [samples, size] integer tensor for each input.
 
-    def prepare(self, samples: int) -> None:
-        """Do the offline phase for that many more samples. Later calls use them up, oldest first."""
+        `prepared` has each sample's material, or is empty, and then the call does its own offline phase.
+        """
+
+    def prepare(self, samples: int) -> list[Material]:
+        """Do the offline phase for that many samples, which may be used in any grouping."""
         raise NotImplementedError
 
 
@@ -41,14 +52,16 @@ class Backend(ABC):
     """A protocol and its options.
 
     Subclasses are frozen dataclasses whose fields are JSON values, so that another process can rebuild
-    one from `name` and the fields. `client` and every `server` run at the same time, and hand over the
-    weights in whatever form the protocol keeps them.
+    one from `name` and the fields.
     """
 
     name: ClassVar[str]
-    servers: ClassVar[tuple[str, ...]]
     widest: ClassVar[int]  # the most bits that a plan's value may have
     cheap_bits: ClassVar[int] = 32  # the most that still run in a 32-bit ring
+
+    @property
+    @abstractmethod
+    def servers(self) -> tuple[str, ...]: ...
 
     def on(self, devices: Sequence[str]) -> Self:
         """The same protocol, with each server's linear layers shared among those devices."""
@@ -57,11 +70,16 @@ class Backend(ABC):
         return self
 
     @abstractmethod
-    def client(self, plan: Plan, weights: Weights, links: Links) -> Client: ...
+    def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
+        """What the client and each server may hold of the weights, under fresh masks: contiguous tensors."""
 
     @abstractmethod
-    def server(self, plan: Plan, links: Links) -> Server:
-        """The role of the server named `links.name`."""
+    def client(self, plan: Plan, held: Weights, links: Links) -> Client:
+        """Start a conversation, while every server starts its side."""
+
+    @abstractmethod
+    def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
+        """Load one server's weights. The result starts a conversation, and several may run at once."""
 
     @abstractmethod
     def piece(self, plan: Plan) -> int:

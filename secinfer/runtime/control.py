@@ -15,7 +15,7 @@ from secinfer.net.links import Meter, PeerLost
 from secinfer.plan import codec
 from secinfer.runtime.serve import Command, Install
 
-LONGEST_MESSAGE = 1 << 16  # bytes
+LONGEST_MESSAGE = 1 << 24  # bytes
 HEARTBEAT_SECONDS = 1.0
 
 
@@ -75,7 +75,10 @@ _ERRORS: dict[str, type[SecinferError]] = {
 def encode(message: Message) -> list[bytes]:
     """A message's frames."""
     if isinstance(message, Install):
-        return [json.dumps(["Install", {"key": message.key}]).encode(), codec.encode(message.plan)]
+        return [
+            json.dumps(["Install", {"key": message.key, "held": message.held}]).encode(),
+            codec.encode(message.plan),
+        ]
     return [json.dumps([type(message).__name__, asdict(message)]).encode()]
 
 

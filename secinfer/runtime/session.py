@@ -5,21 +5,21 @@ import os
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
-from secinfer.backends.base import CLIENT, Backend, Client
+from secinfer.backends.base import CLIENT, Backend, Client, Material
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.machine import require_memory, total_memory
 from secinfer.runtime.processes import ProcessServers
-from secinfer.runtime.serve import Drop, Infer, Install, Prepare
+from secinfer.runtime.serve import Drop, Infer, Install, Prepare, take
 from secinfer.runtime.servers import Servers
 from secinfer.runtime.threads import ThreadServers
 
@@ -51,11 +51,9 @@ class Session:
         if not samples:
             outputs = [torch.zeros(0, plan.steps[output].size, dtype=torch.int64) for output in plan.outputs]
             return Result(outputs, torch.zeros(0, dtype=torch.bool)), Run()
-        count = -(-samples // self.backend.piece(plan))
-        pieces = list(zip(*(tensor.tensor_split(count) for tensor in inputs), strict=True))
-        self._require_memory(plan, samples=len(pieces[0][0]))
+        self._require_memory(plan, _even_pieces(samples, self.backend.piece(plan))[0])
         with self._lock:
-            return self._attempt(lambda running: running.run(plan, weights, pieces))
+            return self._attempt(lambda running: running.run(plan, weights, inputs))
 
     def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
         """Do the offline phase for that many more samples. It is lost whenever the servers stop."""
@@ -127,10 +125,10 @@ class Session:
 
 @dataclass
 class _Stock:
-    """How many samples of a plan are prepared, and what each party stores for one."""
+    """The client's material for a plan, and what each party stores for one sample."""
 
-    sample_bytes: dict[str, int]
-    samples: int = 0
+    sample_bytes: dict[str, int] = field(default_factory=dict)
+    materials: deque[Material] = field(default_factory=deque)
 
 
 class _Running:
@@ -148,35 +146,48 @@ class _Running:
     def install(self, plan: Plan, weights: Weights) -> tuple[int, Client]:
         if plan not in self.installed:
             key = next(self._keys)
-            self.servers.tell(Install(key, plan))
-            self.installed[plan] = key, self._backend.client(plan, weights, self.servers.links)
+            held = self._backend.deal(plan, weights)
+            specs = {
+                server: {
+                    name: (list(x.shape), str(x.dtype).removeprefix("torch."))
+                    for name, x in held[server].items()
+                }
+                for server in self._backend.servers
+            }
+            self.servers.tell(Install(key, plan, specs))
+            for server in self._backend.servers:
+                for x in held.pop(server).values():
+                    self.servers.links.send(server, x)
+            self.installed[plan] = key, self._backend.client(plan, held[CLIENT], self.servers.links)
+            self._stocks[plan] = _Stock()
             self.servers.answers()
             self.servers.links.take_meter()
         return self.installed[plan]
 
-    def run(self, plan: Plan, weights: Weights, pieces: Sequence[Sequence[Tensor]]) -> tuple[Result, Run]:
+    def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
         key, client = self.install(plan, weights)
         began = time.perf_counter()
-        results, meters = [], []
-        for number, piece in enumerate(pieces, start=1):
-            self.servers.tell(Infer(key, samples=len(piece[0]), last=number == len(pieces)))
-            results.append(client.infer(piece))
+        stock, samples, most = self._stocks[plan].materials, len(inputs[0]), self._backend.piece(plan)
+        ready = min(len(stock), samples)
+        results, meters, done = [], [], 0
+        for size in _even_pieces(ready, most) + _even_pieces(samples - ready, most):
+            command = Infer(key, size, prepared=done < ready, last=done + size == samples)
+            self.servers.tell(command)
+            results.append(client.infer([x[done : done + size] for x in inputs], take(stock, command)))
+            done += size
             # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
             meters += self.servers.answers()
         meters.append(self.servers.links.take_meter())
-        run = Run.measured(meters, time.perf_counter() - began)
-        if stock := self._stocks.get(plan):
-            stock.samples = max(0, stock.samples - sum(len(piece[0]) for piece in pieces))
-        return Result.join(results), run
+        return Result.join(results), Run.measured(meters, time.perf_counter() - began)
 
     def prepare(self, plan: Plan, weights: Weights, samples: int, sample_bytes: dict[str, int]) -> Cost:
         key, client = self.install(plan, weights)
         began = time.perf_counter()
         self.servers.tell(Prepare(key, samples))
-        client.prepare(samples)
+        self._stocks[plan].sample_bytes = sample_bytes
+        self._stocks[plan].materials += client.prepare(samples)
         meters = [*self.servers.answers(), self.servers.links.take_meter()]
         seconds = time.perf_counter() - began
-        self._stocks.setdefault(plan, _Stock(sample_bytes)).samples += samples
         offline = Run.measured(meters, seconds).offline
         return replace(offline, seconds=seconds, stored_bytes=max(self.stored_bytes().values()))
 
@@ -184,14 +195,19 @@ class _Running:
         """The prepared material of each party."""
         stored = Counter[str]()
         for stock in self._stocks.values():
-            stored.update({party: stock.samples * size for party, size in stock.sample_bytes.items()})
+            stored.update({party: len(stock.materials) * size for party, size in stock.sample_bytes.items()})
         return stored
 
     def drop(self, plan: Plan) -> None:
         key, _ = self.installed.pop(plan)
-        self._stocks.pop(plan, None)
+        del self._stocks[plan]
         self.servers.tell(Drop(key))
         self.servers.answers()
+
+
+def _even_pieces(samples: int, most: int) -> list[int]:
+    count = -(-samples // most)
+    return [(samples + at) // count for at in reversed(range(count))]
 
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()

@@ -17,6 +17,7 @@ from secinfer.backends.garbled import backend as garbled_backend
 from secinfer.backends.garbled import walk
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.owners import Decoder
+from secinfer.backends.mpc import server as mpc_server
 from secinfer.backends.mpc.trio import party
 from secinfer.net.links import Links
 from secinfer.plan.program import Gather, Linear, Result
@@ -57,15 +58,18 @@ class Placement(TorchDispatchMode):
 @pytest.mark.parametrize("ring", RINGS)
 @pytest.mark.parametrize("case", CASES)
 def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, ring, name):
-    monkeypatch.setattr(pipeline, "find_devices", lambda names: (CARD,))
+    for module in pipeline, mpc_server:
+        monkeypatch.setattr(module, "find_devices", lambda names: (CARD,))
     for function in ("Stream", "Event", "synchronize"):
         monkeypatch.setattr(torch.cuda, function, Mock())
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(party, "_compile", compile_for_fakes)
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
-    plan = CASES[case](Sketch(), RINGS[ring])
+    sketch = Sketch()
+    plan = CASES[case](sketch, RINGS[ring])
+    held = Trio().deal(plan, sketch.weights)[name]
     with FakeTensorMode(allow_non_fake_inputs=True), Placement() as placement:
-        Trio().on([str(CARD)]).server(plan, Void(name)).infer(1)
+        Trio().on([str(CARD)]).server(plan, name, held)(Void(name)).infer(1, ())
 
     ran, kinds = placement.devices, {type(step) for step in plan.steps}
     assert ran["secinfer::stage"] | ran["secinfer::digest"] == {torch.device("cpu")}
@@ -82,16 +86,16 @@ def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatc
     monkeypatch.setattr(walk, "_width", lambda weight: 64)  # fake weights have no values
     monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))
     sketch = Sketch()
-    plan, inputs, backend = CASES[case](sketch, RINGS["32-bit"]), sketch.samples(2), Garbled().on([str(CARD)])
+    plan, inputs, backend = CASES[case](sketch, RINGS["32-bit"]), sketch.samples(1), Garbled().on([str(CARD)])
     Circuit(plan)  # so that the programs in the gadgets' cache are real
     with FakeTensorMode(allow_non_fake_inputs=True):
         with Placement() as evaluator:
-            server = backend.server(plan, Void("server0"))
-            server.prepare(1)
-            server.infer(2)
+            server = backend.server(plan, "server0", sketch.weights)(Void("server0"))
+            server.infer(1, server.prepare(1))
+            server.infer(1, ())
         with Placement() as garbler:
             client = backend.client(plan, sketch.weights, Void("client"))
-            client.prepare(1)
-            client.infer(inputs)
+            client.infer(inputs, client.prepare(1))
+            client.infer(inputs, ())
     assert evaluator.devices["secinfer::evaluate"] == garbler.devices["secinfer::garble"] == {CARD}
     assert garbler.devices["secinfer::evaluate"] == {torch.device("cpu")}

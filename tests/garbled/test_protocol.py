@@ -76,7 +76,7 @@ def test_prepared_circuits_run_out_and_the_rest_are_streamed(model, images, laun
         for batch, streamed in (images[:2], 0), (images[2:5], 2), (images[5:6], 1):
             assert torch.equal(secure(batch), secure.simulate(batch))
             assert secure.last_run.offline.bytes // one == streamed
-            assert secure.last_run.online.rounds == 2
+            assert secure.last_run.online.rounds == 2 * ((streamed > 0) + (streamed < len(batch)))
         assert secure.prepare(1).stored_bytes == one
 
 

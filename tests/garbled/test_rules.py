@@ -16,6 +16,7 @@ from secinfer import ProtocolAbort, SecinferError
 from secinfer.backends.garbled import tables as table_module
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.garbler import Garbling
+from secinfer.backends.garbled.owners import fingerprint
 from secinfer.backends.garbled.tables import OutgoingTables, StoredTables
 from secinfer.backends.garbled.walk import Network
 from secinfer.garbling import Evaluator, Garbler
@@ -72,11 +73,11 @@ def test_every_multiple_of_the_offset_has_120_bits_of_entropy_and_each_circuit_i
 
 def test_the_hash_takes_in_every_digit():
     decoder = Sample(*small_network()).decoder
-    labels = torch.zeros_like(decoder._fingerprints[0])
+    labels = torch.zeros_like(decoder.fingerprints[0])
     hashes = set()
     for digit in range(128):
         labels.zero_().view(torch.uint8)[0, digit // 8] = 1 << digit % 8
-        hashes.add(blocks(decoder._fingerprint(labels))[0])
+        hashes.add(blocks(fingerprint(decoder._circuit, decoder._round_keys, labels))[0])
     assert len(hashes) == 128
 
 

@@ -43,7 +43,9 @@ def test_results_and_costs_are_those_of_the_pieces_together(session, samples, pi
 
 def test_pieces_are_nearly_equal(session, monkeypatch):
     sizes, infer = [], toy.ToyClient.infer
-    monkeypatch.setattr(toy.ToyClient, "infer", lambda self, x: sizes.append(len(x[0])) or infer(self, x))
+    monkeypatch.setattr(
+        toy.ToyClient, "infer", lambda self, x, prepared: sizes.append(len(x[0])) or infer(self, x, prepared)
+    )
     session.run(PLAN, weights(), [batch(9)])
     assert sizes == [3, 3, 3]
 

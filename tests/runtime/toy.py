@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -48,14 +49,16 @@ class Toy(Backend):
     bytes_a_sample: int = 1
     refuses: bool = False
 
-    def client(self, plan, weights, links):
-        links.send("left", weights["w"])
+    def deal(self, plan, weights):
+        return {name: weights if name == "left" else {} for name in (CLIENT, *self.servers)}
+
+    def client(self, plan, held, links):
         return ToyClient(links)
 
-    def server(self, plan, links):
-        if self.refuses and links.name == "right":
+    def server(self, plan, name, held):
+        if self.refuses and name == "right":
             raise ValueError("no such plan")
-        return {"dealer": Dealer, "left": Left, "right": Right}[links.name](links)
+        return {"dealer": Dealer, "left": partial(Left, held), "right": Right}[name]
 
     def piece(self, plan):
         return self.most
@@ -69,15 +72,15 @@ class Solo(Toy):
 
     servers = ("left",)
 
-    def server(self, plan, links):
-        return Left(links, alone=True)
+    def server(self, plan, name, held):
+        return partial(Left, held, alone=True)
 
 
 @dataclass
 class ToyClient(Client):
     links: object
 
-    def infer(self, inputs):
+    def infer(self, inputs, prepared):
         (x,) = inputs
         self.links.send("left", x)
         if x[0, 0] == CLIENT_RAISE:
@@ -90,7 +93,7 @@ class ToyClient(Client):
 class Dealer(Server):
     links: object
 
-    def infer(self, samples):
+    def infer(self, samples, prepared):
         mask = torch.ones(samples, SIZE, dtype=torch.int64)
         self.links.exchange({"left": mask, "right": mask}, {}, offline=True)
 
@@ -99,7 +102,7 @@ class Dealer(Server):
 class Right(Server):
     links: object
 
-    def infer(self, samples):
+    def infer(self, samples, prepared):
         mask = self.links.receive("dealer", (samples, SIZE), torch.int64)
         for _ in range(SWAPS):
             self.links.exchange({"left": mask}, {"left": mask.nbytes})
@@ -108,16 +111,16 @@ class Right(Server):
 class Left(Server):
     alive = 0
 
-    def __init__(self, links, alone=False):
+    def __init__(self, held, links, alone=False):
         self.links = links
         self.alone = alone
         Left.alive += 1
-        self.weight = links.receive(CLIENT, (), torch.int64)
+        self.weight = held["w"]
 
     def __del__(self):
         Left.alive -= 1
 
-    def infer(self, samples):
+    def infer(self, samples, prepared):
         x = self.links.receive(CLIENT, (samples, SIZE), torch.int64)
         self.obey(int(x[0, 0]))
         y = x + self.weight

@@ -1,8 +1,9 @@
 """Garbling as a backend."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Self
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
@@ -10,10 +11,11 @@ from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.forms import choose_forms
 from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledServer
 from secinfer.backends.garbled.tables import STREAM_BYTES
+from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.net.links import Links
 from secinfer.ops.devices import find_devices, free_memory
-from secinfer.plan.program import Plan, Weights
+from secinfer.plan.program import Linear, Plan, Weights
 
 _PIECE_BYTES = 1 << 27  # of input and output labels
 
@@ -36,11 +38,16 @@ class Garbled(Backend):
             raise ValueError(f"The garbled backend runs on one device, not on {list(devices)}.")
         return replace(self, _device=devices[0])
 
-    def client(self, plan: Plan, weights: Weights, links: Links) -> Client:
-        return GarbledClient(Circuit(plan, *find_devices(self._device)), weights, links)
+    def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
+        """The evaluator has no use for the biases."""
+        factors = {step.weight: weights[step.weight] for step in plan.steps if isinstance(step, Linear)}
+        return {CLIENT: weights, EVALUATOR: factors}
 
-    def server(self, plan: Plan, links: Links) -> Server:
-        return GarbledServer(Circuit(plan, *find_devices(self._device)), links)
+    def client(self, plan: Plan, held: Weights, links: Links) -> Client:
+        return GarbledClient(Circuit(plan, *find_devices(self._device)), held, links)
+
+    def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
+        return partial(GarbledServer, Network(Circuit(plan, *find_devices(self._device)), held))
 
     def piece(self, plan: Plan) -> int:
         return max(1, _PIECE_BYTES // _sample_bytes(plan))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from secinfer.backends.garbled.owners import Decoder, Encoder
+from secinfer.backends.garbled.owners import Decoder, Encoder, fingerprint
 from secinfer.backends.garbled.tables import Tables
 from secinfer.backends.garbled.walk import Network, Walk
 from secinfer.crypto.generator import Generator
@@ -30,7 +30,8 @@ class Garbling(Walk):
 
     def garble(self, tables: Tables) -> Decoder:
         zeros = self.outputs(self._input_zeros, tables)
-        return Decoder(self._circuit, self.key, zeros, zeros ^ self._offset)
+        both = [fingerprint(self._circuit, self._round_keys.cpu(), x) for x in (zeros, zeros ^ self._offset)]
+        return Decoder(self._circuit, self.key, torch.stack(both))
 
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
         garbling.garble(self._offset_planes, call, source, result)

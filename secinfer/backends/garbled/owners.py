@@ -21,15 +21,19 @@ class Encoder:
         self._inputs = circuit.plan.inputs
         self._unused = {os.getpid(): (zeros, offset)}  # a forked child finds nothing under its own number
 
-    def encode(self, sample: Sequence[Tensor]) -> Tensor:
-        """[wires, 2] labels for a [size] integer tensor for each input."""
+    def surrender(self) -> tuple[Tensor, Tensor]:
+        """The labels of zero and the offset, which this then no longer has."""
         secrets = self._unused.pop(os.getpid(), None)  # one atomic step, before anything can fail
         if secrets is None:
             raise SecinferError(
                 "This circuit has been used, or belongs to the process that this one was forked from. "
                 "A circuit encodes one input, once: garble another."
             )
-        zeros, offset = secrets
+        return secrets
+
+    def encode(self, sample: Sequence[Tensor]) -> Tensor:
+        """[wires, 2] labels for a [size] integer tensor for each input."""
+        zeros, offset = self.surrender()
         bits = [
             (x >> torch.arange(step.bits)[:, None]).flatten()
             for x, step in zip(sample, self._inputs, strict=True)
@@ -43,9 +47,8 @@ class Encoder:
 class Decoder:
     """The hashes of both labels of every output wire, from which neither a label nor the offset follows."""
 
-    def __init__(self, circuit: Circuit, key: Tensor, zeros: Tensor, ones: Tensor) -> None:
-        self._circuit, self._round_keys = circuit, aes.expand_key(key)
-        self._fingerprints = torch.stack([self._fingerprint(zeros), self._fingerprint(ones)])
+    def __init__(self, circuit: Circuit, key: Tensor, fingerprints: Tensor) -> None:
+        self._circuit, self._round_keys, self.fingerprints = circuit, aes.expand_key(key), fingerprints
 
     @property
     def wires(self) -> int:
@@ -53,7 +56,7 @@ class Decoder:
 
     def decode(self, labels: Tensor) -> Result:
         """A batch of one, from [wires, 2] labels. No value is read until every label has proved genuine."""
-        is_zero, is_one = (self._fingerprint(labels) == self._fingerprints).all(2)
+        is_zero, is_one = (fingerprint(self._circuit, self._round_keys, labels) == self.fingerprints).all(2)
         if not (is_zero ^ is_one).all():
             raise ProtocolAbort(
                 "the evaluator returned a label that this circuit cannot give. A table or a label was "
@@ -69,11 +72,12 @@ class Decoder:
             outputs.append((bits.view(step.bits, -1) * weights[:, None]).sum(0, keepdim=True) * valid)
         return Result(outputs, (valid == 0)[None])
 
-    def _fingerprint(self, labels: Tensor) -> Tensor:
-        layer = self._circuit.fingerprint
-        no_table = torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
-        hashes = torch.empty_like(labels)
-        garbling.evaluate(
-            layer.call(self._round_keys, no_table), Labels(wires=labels[None]), Labels(wires=hashes[None])
-        )
-        return hashes
+
+def fingerprint(circuit: Circuit, round_keys: Tensor, labels: Tensor) -> Tensor:
+    layer = circuit.fingerprint
+    no_table = torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
+    hashes = torch.empty_like(labels)
+    garbling.evaluate(
+        layer.call(round_keys, no_table), Labels(wires=labels[None]), Labels(wires=hashes[None])
+    )
+    return hashes

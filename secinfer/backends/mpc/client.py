@@ -5,24 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from secinfer.backends.base import Client
-from secinfer.backends.mpc.formats import choose_formats, weight_specs
+from secinfer.backends.base import Client, Material
+from secinfer.backends.mpc.formats import choose_formats
 from secinfer.backends.mpc.trio.party import reconstruct, share
 from secinfer.net.links import Links
-from secinfer.plan.program import Plan, Result, Weights
+from secinfer.plan.program import Plan, Result
 
 
 class MpcClient(Client):
-    def __init__(self, plan: Plan, weights: Weights, links: Links) -> None:
+    def __init__(self, plan: Plan, links: Links) -> None:
         self._links = links
         self._checked = plan.checked
         self._outputs = [plan.steps[output] for output in plan.outputs]
         formats = choose_formats(plan)
         self._input_rings = [format.ring for format in formats[: len(plan.inputs)]]
-        specs = weight_specs(plan, formats)
-        share([weights[name] for name in specs], [ring for _, ring in specs.values()], links)
 
-    def infer(self, inputs: Sequence[Tensor]) -> Result:
+    def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
         samples = len(inputs[0])
         share(inputs, self._input_rings, self._links)
         sizes = [*(step.size for step in self._outputs), int(self._checked)]

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from secinfer.backends.mpc.formats import Form, Format
 from secinfer.backends.mpc.trio.party import summand
-from secinfer.net.links import Links
 from secinfer.ops.ring import Convolution, combine, gather
 from secinfer.plan.program import Add, Gather, Linear, Plan, Weights
 
 
 class LinearSteps:
-    def __init__(self, plan: Plan, formats: Sequence[Format], links: Links, device: torch.device) -> None:
-        self._steps, self._formats, self._links, self._device = plan.steps, formats, links, device
+    def __init__(self, plan: Plan, formats: Sequence[Format], name: str, device: torch.device) -> None:
+        self._steps, self._formats, self._name, self._device = plan.steps, formats, name, device
         self._convolutions: dict[int, Convolution] = {}
         self._biases: dict[int, Tensor] = {}
         self._indices: dict[int, Tensor] = {}
@@ -25,7 +24,7 @@ class LinearSteps:
         weights = {name: share.to(self._device) for name, share in shares.items()}
         match step:
             case Linear():
-                bias = summand(weights[step.bias], Form.FACTOR, self._links) if step.bias else None
+                bias = summand(weights[step.bias], Form.FACTOR, self._name) if step.bias else None
                 self._convolutions[at] = Convolution(
                     step.geometry, weights[step.weight], bias, wanted.product_bits
                 )
@@ -47,4 +46,4 @@ class LinearSteps:
         return gather(terms, self._indices[at])
 
     def _as_form(self, x: Tensor, form: Form, wanted: Format) -> Tensor:
-        return (summand(x, form, self._links) if wanted.form is Form.SUM else x).to(wanted.ring)
+        return (summand(x, form, self._name) if wanted.form is Form.SUM else x).to(wanted.ring)

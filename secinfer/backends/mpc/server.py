@@ -5,39 +5,47 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from secinfer.backends.base import Server
+from secinfer.backends.base import Material, Server
 from secinfer.backends.mpc.formats import Form, Format, choose_formats, opened_bits, weight_specs
 from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, RescaleLayer, Verdict
 from secinfer.backends.mpc.linear import LinearSteps
-from secinfer.backends.mpc.trio.party import Party, receive_shares
+from secinfer.backends.mpc.trio.party import Party, expand, receive_shares
 from secinfer.backends.pipeline import Lane, Pipeline, split_among
 from secinfer.crypto.parameters import DIGEST_BITS
 from secinfer.net.links import Links
+from secinfer.ops.devices import find_devices
+from secinfer.ops.queue import open_queue
 from secinfer.ops.ring import gather_terms
-from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale
+from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Weights
 
 
-class MpcServer(Server):
-    """`adder_for` picks the circuit for a layer of so many elements."""
+class Shareholder:
+    """What a server keeps for all its conversations."""
 
-    def __init__(
-        self, plan: Plan, links: Links, adder_for: Callable[[int], Adder], devices: Sequence[str]
-    ) -> None:
-        self.plan, self.adder_for = plan, adder_for
+    def __init__(self, plan: Plan, name: str, held: Weights, devices: Sequence[str]) -> None:
+        self.plan, self.devices = plan, devices
         self.formats = choose_formats(plan)
         self.last_uses = plan.last_uses()
-        self._links, self._pipeline = links, Pipeline(links, devices)
-        queues = {lane.queue.device: lane.queue for lane in self._pipeline.lanes}
-        self.linear = {device: LinearSteps(plan, self.formats, links, device) for device in queues}
-        weights = receive_shares(list(weight_specs(plan, self.formats).values()), links, next(iter(queues)))
+        queues = {device: open_queue(device) for device in find_devices(devices)}
+        self.linear = {device: LinearSteps(plan, self.formats, name, device) for device in queues}
+        weights = expand(held, weight_specs(plan, self.formats), name, next(iter(queues)))
         for at, step in enumerate(plan.steps):
-            shares = {name: next(weights) for name in step.weight_shapes()}
+            shares = {weight: next(weights) for weight in step.weight_shapes()}
             for steps in self.linear.values():
                 steps.install(at, shares)
         for queue in queues.values():
             queue.await_device()
 
-    def infer(self, samples: int) -> None:
+
+class MpcServer(Server):
+    """`adder_for` picks the circuit for a layer of so many elements."""
+
+    def __init__(self, holder: Shareholder, adder_for: Callable[[int], Adder], links: Links) -> None:
+        self.plan, self.adder_for = holder.plan, adder_for
+        self.formats, self.last_uses, self.linear = holder.formats, holder.last_uses, holder.linear
+        self._links, self._pipeline = links, Pipeline(links, holder.devices)
+
+    def infer(self, samples: int, prepared: Sequence[Material]) -> None:
         lanes = self._pipeline.lanes[:samples]
         parties = [Party(lane.links) for lane in lanes]
         specs = [((samples, step.size), self.formats[at].ring) for at, step in enumerate(self.plan.inputs)]

@@ -1,16 +1,17 @@
 """Trio as a backend."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Literal, Self
 
-from secinfer.backends.base import Backend, Client, Server
+from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.mpc.client import MpcClient
 from secinfer.backends.mpc.formats import choose_formats, weight_specs
 from secinfer.backends.mpc.layers import Adder
-from secinfer.backends.mpc.server import MpcServer
-from secinfer.backends.mpc.trio.party import SERVERS
+from secinfer.backends.mpc.server import MpcServer, Shareholder
+from secinfer.backends.mpc.trio.party import SERVERS, deal
 from secinfer.backends.pipeline import count_lanes
 from secinfer.net.links import Links
 from secinfer.plan.program import Plan, Weights
@@ -43,11 +44,14 @@ class Trio(Backend):
     def on(self, devices: Sequence[str]) -> Self:
         return replace(self, _devices=tuple(devices))
 
-    def client(self, plan: Plan, weights: Weights, links: Links) -> Client:
-        return MpcClient(plan, weights, links)
+    def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
+        return {CLIENT: {}, **deal(weights, weight_specs(plan, choose_formats(plan)))}
 
-    def server(self, plan: Plan, links: Links) -> Server:
-        return MpcServer(plan, links, self._adder_for, self._devices)
+    def client(self, plan: Plan, held: Weights, links: Links) -> Client:
+        return MpcClient(plan, links)
+
+    def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
+        return partial(MpcServer, Shareholder(plan, name, held, self._devices), self._adder_for)
 
     def piece(self, plan: Plan) -> int:
         return count_lanes(self._devices) * max(1, _PIECE_ELEMENTS // plan.peak_size())

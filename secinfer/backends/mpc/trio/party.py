@@ -1,6 +1,6 @@
 """One Trio server's seeds and links for one mini-batch, and what it does with whole tensors of shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import torch
@@ -17,10 +17,29 @@ from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
 from secinfer.ops import aes
-from secinfer.ops.devices import CPU
+from secinfer.plan.program import Weights
 
 SERVERS = ("server0", "server1", "server2")
 PAIRS = ((P0, P1), (P0, P2), (P1, P2))
+
+
+def deal(weights: Weights, specs: Mapping[str, Spec]) -> dict[str, Weights]:
+    """FACTOR shares under fresh masks. P0's share is the mask, so it holds only the seed."""
+    seed = fresh_seed()
+    held: list[Weights] = [{"seed": seed}, {}, {}]
+    masks = Generator(seed)
+    for name, (shape, ring) in specs.items():
+        x, d = weights[name].to(ring).contiguous(), masks.uniform(shape, ring)
+        held[P1][name], held[P2][name] = x + d, x - d
+    return dict(zip(SERVERS, held, strict=True))
+
+
+def expand(held: Weights, specs: Mapping[str, Spec], name: str, device: torch.device) -> Iterator[Tensor]:
+    """A server's share of each weight in turn, from what `deal` gave it."""
+    if name == SERVERS[P0]:
+        masks = Generator(held["seed"], device)
+        return (masks.uniform(shape, ring) for shape, ring in specs.values())
+    return (held[weight].to(device) for weight in specs)
 
 
 def share(secrets: Sequence[Tensor], rings: Sequence[torch.dtype], links: Links) -> None:
@@ -33,11 +52,11 @@ def share(secrets: Sequence[Tensor], rings: Sequence[torch.dtype], links: Links)
         links.exchange({SERVERS[P1]: x + d, SERVERS[P2]: x - d}, {})
 
 
-def receive_shares(specs: Sequence[Spec], links: Links, device: torch.device = CPU) -> Iterator[Tensor]:
+def receive_shares(specs: Sequence[Spec], links: Links) -> Iterator[Tensor]:
     if links.name == SERVERS[P0]:
-        masks = Generator(links.receive(CLIENT, (SEED_BYTES,), torch.uint8), device)
+        masks = Generator(links.receive(CLIENT, (SEED_BYTES,), torch.uint8))
         return (masks.uniform(shape, ring) for shape, ring in specs)
-    return (links.receive(CLIENT, shape, ring).to(device) for shape, ring in specs)
+    return (links.receive(CLIENT, shape, ring) for shape, ring in specs)
 
 
 def reconstruct(shape: tuple[int, ...], links: Links) -> Tensor:
@@ -46,9 +65,9 @@ def reconstruct(shape: tuple[int, ...], links: Links) -> Tensor:
     return known - mask
 
 
-def summand(x: Tensor, form: Form, links: Links) -> Tensor:
+def summand(x: Tensor, form: Form, name: str) -> Tensor:
     """The party's SUM share of the same value."""
-    return torch.zeros_like(x) if form is Form.FACTOR and links.name == SERVERS[P0] else x
+    return torch.zeros_like(x) if form is Form.FACTOR and name == SERVERS[P0] else x
 
 
 class Party:
