@@ -29,8 +29,6 @@ from secinfer.ops.devices import DeviceName, find_devices, free_memory
 from secinfer.quant.encoding import Encoding
 from secinfer.runtime.machine import require_memory, total_memory
 
-__all__ = ["Evaluator", "GarbledTables", "Garbler", "InputOwner", "ResultOwner"]
-
 
 class GarbledTables(NamedTuple):
     """All that the evaluator gets ahead of time: two flat uint8 tensors."""
