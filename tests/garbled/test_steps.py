@@ -69,7 +69,7 @@ def test_tables_cut_from_a_larger_buffer_work(secure, images):
 
 
 def test_tables_that_cannot_fit_are_refused(secure, monkeypatch):
-    monkeypatch.setattr(garbling, "total_memory", lambda: 1000)
+    monkeypatch.setattr(garbling.steps, "total_memory", lambda: 1000)
     with pytest.raises(ResourceError, match="garbling one circuit"):
         Garbler(secure).garble()
 
