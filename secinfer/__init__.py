@@ -15,6 +15,7 @@ from secinfer.errors import (
     UnsupportedModelError,
 )
 from secinfer.module import SecureModule
+from secinfer.net.shaping import Network
 from secinfer.quant.schemes import ScaleQuant, SimpleQuant
 from secinfer.runtime import Cost, Run
 
@@ -23,6 +24,7 @@ __all__ = [
     "FormatError",
     "Garbled",
     "LinkError",
+    "Network",
     "PrecisionError",
     "ProtocolAbort",
     "RangeError",

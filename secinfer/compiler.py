@@ -14,6 +14,7 @@ from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.batches import read_batches
 from secinfer.module import SecureModule
+from secinfer.net.shaping import Network
 from secinfer.ops.devices import DeviceName, find_devices
 from secinfer.quant.lower import Target
 from secinfer.quant.ranges import Range
@@ -36,6 +37,7 @@ def compile(
     output: Literal["values", "argmax"] = "values",
     device: DeviceName | Sequence[DeviceName] = "cpu",
     launch: Literal["threads", "processes"] = "threads",
+    network: Network | None = None,
 ) -> SecureModule:
     """Return a module that runs `model` under secure computation, with every party on this machine.
 
@@ -51,6 +53,7 @@ def compile(
         output: "argmax" reveals only the position of the largest value along each output's last axis.
         device: Where linear layers run: "cpu", "cuda", or a list of devices that share the mini-batches.
         launch: "processes" gives each party a process of its own, linked by TLS on loopback.
+        network: Delays and throttles the links to match it. Automatic choices take it into account.
     """
     if not isinstance(model, nn.Module | ExportedProgram):
         raise TypeError(f"model must be an nn.Module or an ExportedProgram, not {type(model).__name__}.")
@@ -65,9 +68,13 @@ def compile(
         raise ValueError(f"headroom must be a whole number from 0 to {_MOST_HEADROOM}, not {headroom!r}.")
     _one_of("output", output, ["values", "argmax"])
     _one_of("launch", launch, ["threads", "processes"])
+    if network is not None:
+        if not isinstance(network, Network):
+            raise TypeError(f"network must be secinfer.Network(rtt_ms=..., mbit=...), not {network!r}.")
+        backend = backend.over(network)
     devices = [str(found) for found in find_devices(device)]
 
-    session = Session(backend.on(devices), launch)
+    session = Session(backend.on(devices), launch, network)
     specializer = Specializer(
         _snapshot(model),
         argmax=output == "argmax",
@@ -82,7 +89,8 @@ def compile(
     return SecureModule(
         specializer,
         session,
-        f"{type(model).__name__}, {backend}, {quant}, device={device!r}, launch={launch!r}",
+        f"{type(model).__name__}, {backend}, {quant}, device={device!r}, launch={launch!r}"
+        + (f", {network}" if network else ""),
     )
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from secinfer.errors import SecinferError
 from secinfer.net.links import Links
+from secinfer.net.shaping import Network
 from secinfer.plan.program import Plan, Result, Weights
 
 CLIENT = "client"
@@ -67,6 +68,10 @@ class Backend(ABC):
         """The same protocol, with each server's linear layers shared among those devices."""
         if set(devices) != {"cpu"}:
             raise ValueError(f"The {self.name} backend runs only with device='cpu'.")
+        return self
+
+    def over(self, network: Network) -> Self:
+        """The same protocol, with its automatic choices made for that network."""
         return self
 
     @abstractmethod

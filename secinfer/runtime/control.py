@@ -75,10 +75,7 @@ _ERRORS: dict[str, type[SecinferError]] = {
 def encode(message: Message) -> list[bytes]:
     """A message's frames."""
     if isinstance(message, Install):
-        return [
-            json.dumps(["Install", {"key": message.key, "held": message.held}]).encode(),
-            codec.encode(message.plan),
-        ]
+        return [json.dumps(["Install", {**vars(message), "plan": None}]).encode(), codec.encode(message.plan)]
     return [json.dumps([type(message).__name__, asdict(message)]).encode()]
 
 

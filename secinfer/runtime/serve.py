@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import torch
 
-from secinfer.backends.base import CLIENT, Backend, Material, Server
+from secinfer.backends.base import CLIENT, Backend, Material
 from secinfer.net.links import Links, Meter
+from secinfer.net.shaping import Network, shape
 from secinfer.ops.threads import limit_own_threads
-from secinfer.plan.program import Plan, Weights
+from secinfer.plan.program import Plan
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Install:
     key: int
     plan: Plan
     held: dict[str, dict[str, tuple[list[int], str]]]
+    network: dict[str, float] | None  # the fields of the `Network` that shapes the conversation's links
 
 
 @dataclass(frozen=True)
@@ -51,24 +53,20 @@ def serve(
 ) -> None:
     """Carry out each command, and answer it with what the links have carried in this call."""
     limit_own_threads(threads)
-    roles: dict[int, Server] = {}
-    stocks: dict[int, deque[Material]] = {}
+    plans: dict[int, _Installed] = {}
     with torch.inference_mode():
         for command in commands:
             match command:
                 case Install():
-                    roles[command.key] = backend.server(command.plan, links.name, _held(command, links))(
-                        links
-                    )
-                    stocks[command.key] = deque()
+                    plans[command.key] = _Installed(backend, command, links)
                 case Infer():
-                    roles[command.key].infer(command.samples, take(stocks[command.key], command))
+                    plans[command.key].infer(command)
                 case Prepare():
-                    stocks[command.key] += roles[command.key].prepare(command.samples)
+                    plans[command.key].prepare(command.samples)
                 case Drop():
-                    del roles[command.key], stocks[command.key]
-            goes_on = isinstance(command, Infer) and not command.last
-            done(Meter() if goes_on else links.take_meter())
+                    del plans[command.key]
+            counted = command.key in plans and not (isinstance(command, Infer) and not command.last)
+            done(plans[command.key].links.take_meter() if counted else Meter())
 
 
 def take(stock: deque[Material], command: Infer) -> list[Material]:
@@ -76,6 +74,16 @@ def take(stock: deque[Material], command: Infer) -> list[Material]:
     return [stock.popleft() for _ in range(command.samples if command.prepared else 0)]
 
 
-def _held(command: Install, links: Links) -> Weights:
-    specs = command.held[links.name].items()
-    return {name: links.receive(CLIENT, shape, getattr(torch, dtype)) for name, (shape, dtype) in specs}
+class _Installed:
+    def __init__(self, backend: Backend, command: Install, links: Links) -> None:
+        specs = command.held[links.name].items()
+        held = {name: links.receive(CLIENT, size, getattr(torch, dtype)) for name, (size, dtype) in specs}
+        self.links = shape(links, Network(**command.network) if command.network else None)
+        self._role = backend.server(command.plan, links.name, held)(self.links)
+        self._stock: deque[Material] = deque()
+
+    def infer(self, command: Infer) -> None:
+        self._role.infer(command.samples, take(self._stock, command))
+
+    def prepare(self, samples: int) -> None:
+        self._stock += self._role.prepare(samples)

@@ -7,13 +7,15 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client, Material
+from secinfer.net.links import Links
+from secinfer.net.shaping import Network, shape
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
@@ -35,11 +37,12 @@ class Session:
     They end with `close`, with this object, or with the interpreter. Calls from several threads take turns.
     """
 
-    def __init__(self, backend: Backend, launch: Launch = "threads") -> None:
+    def __init__(self, backend: Backend, launch: Launch = "threads", network: Network | None = None) -> None:
         if launch not in LAUNCHES:
             raise ValueError(f"launch must be {' or '.join(map(repr, LAUNCHES))}, not {launch!r}")
         self.backend = backend
         self.launch = launch
+        self.network = network
         self._memory = total_memory()
         self._lock = threading.Lock()
         self._running: _Running | None = None
@@ -93,7 +96,7 @@ class Session:
         if self._running and self._running.busy:  # a second Ctrl-C cut short the cleaning up
             self._stop()
         fresh = self._running is None
-        running = self._running = self._running or _Running(self.backend, self.launch)
+        running = self._running = self._running or _Running(self.backend, self.launch, self.network)
         try:
             running.busy = True
             if fresh:
@@ -134,16 +137,16 @@ class _Stock:
 class _Running:
     """One set of servers, and the client's side of each plan that they hold."""
 
-    def __init__(self, backend: Backend, launch: Launch) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, launch: Launch, network: Network | None) -> None:
+        self._backend, self._network = backend, network
         self._keys = itertools.count()
         self.servers = LAUNCHES[launch](backend)
         self.finalizer = weakref.finalize(self, self.servers.stop)
-        self.installed: dict[Plan, tuple[int, Client]] = {}
+        self.installed: dict[Plan, tuple[int, Client, Links]] = {}
         self._stocks: dict[Plan, _Stock] = {}
         self.busy = True  # whether the parties may be part of the way through something
 
-    def install(self, plan: Plan, weights: Weights) -> tuple[int, Client]:
+    def install(self, plan: Plan, weights: Weights) -> tuple[int, Client, Links]:
         if plan not in self.installed:
             key = next(self._keys)
             held = self._backend.deal(plan, weights)
@@ -154,18 +157,19 @@ class _Running:
                 }
                 for server in self._backend.servers
             }
-            self.servers.tell(Install(key, plan, specs))
+            self.servers.tell(Install(key, plan, specs, asdict(self._network) if self._network else None))
             for server in self._backend.servers:
                 for x in held.pop(server).values():
                     self.servers.links.send(server, x)
-            self.installed[plan] = key, self._backend.client(plan, held[CLIENT], self.servers.links)
+            links = shape(self.servers.links, self._network)
+            self.installed[plan] = key, self._backend.client(plan, held[CLIENT], links), links
             self._stocks[plan] = _Stock()
             self.servers.answers()
-            self.servers.links.take_meter()
+            links.take_meter()
         return self.installed[plan]
 
     def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
-        key, client = self.install(plan, weights)
+        key, client, links = self.install(plan, weights)
         began = time.perf_counter()
         stock, samples, most = self._stocks[plan].materials, len(inputs[0]), self._backend.piece(plan)
         ready = min(len(stock), samples)
@@ -177,16 +181,16 @@ class _Running:
             done += size
             # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
             meters += self.servers.answers()
-        meters.append(self.servers.links.take_meter())
+        meters.append(links.take_meter())
         return Result.join(results), Run.measured(meters, time.perf_counter() - began)
 
     def prepare(self, plan: Plan, weights: Weights, samples: int, sample_bytes: dict[str, int]) -> Cost:
-        key, client = self.install(plan, weights)
+        key, client, links = self.install(plan, weights)
         began = time.perf_counter()
         self.servers.tell(Prepare(key, samples))
         self._stocks[plan].sample_bytes = sample_bytes
         self._stocks[plan].materials += client.prepare(samples)
-        meters = [*self.servers.answers(), self.servers.links.take_meter()]
+        meters = [*self.servers.answers(), links.take_meter()]
         seconds = time.perf_counter() - began
         offline = Run.measured(meters, seconds).offline
         return replace(offline, seconds=seconds, stored_bytes=max(self.stored_bytes().values()))
@@ -199,7 +203,7 @@ class _Running:
         return stored
 
     def drop(self, plan: Plan) -> None:
-        key, _ = self.installed.pop(plan)
+        key, *_ = self.installed.pop(plan)
         del self._stocks[plan]
         self.servers.tell(Drop(key))
         self.servers.answers()
