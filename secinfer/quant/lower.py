@@ -12,7 +12,7 @@ from secinfer.errors import PrecisionError
 from secinfer.frontend import graph as real
 from secinfer.ops.ring import ring_for
 from secinfer.plan import program as integer
-from secinfer.quant.proof import Interval, linear_bounds, sum_bounds
+from secinfer.quant.proof import Interval, linear_bounds, norm_bits, sum_bounds
 from secinfer.quant.ranges import Ranges, largest
 from secinfer.quant.scales import Scales, Site, floor_log2
 
@@ -105,9 +105,8 @@ class Lowering:
         weight = _round(node.weight, unit / x.unit)
         bias = None if node.bias is None else _round(node.bias, unit)
         bias_name = None if bias is None else self._keep("bias", bias)
-        step = partial(
-            integer.Linear, geometry=node.geometry, weight=self._keep("weight", weight), bias=bias_name
-        )
+        name, norm = self._keep("weight", weight), norm_bits(weight)
+        step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, norm_bits=norm)
         return self._emit(
             step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
         )

@@ -40,6 +40,12 @@ def sum_bounds(terms: Iterable[Interval]) -> Interval:
     return Interval(sum(lows), sum(highs))
 
 
+def norm_bits(weight: Tensor) -> int:
+    """The width of the largest sum of one output's weights' magnitudes. They are whole numbers in float64."""
+    largest = float(torch.linalg.vector_norm(weight.flatten(1), ord=1, dim=1).max())
+    return max(math.frexp(largest * (1 + 2.0**-30))[1], 1)
+
+
 def linear_bounds(weight: Tensor, bias: Tensor | None, source: Interval) -> Interval:
     """The weights and the bias are whole numbers in float64, with output channels first."""
     rows = weight.flatten(1)

@@ -6,7 +6,7 @@ import torch
 
 from secinfer.ops.geometry import Geometry
 from secinfer.plan import program
-from secinfer.quant.proof import Interval, linear_bounds, sum_bounds
+from secinfer.quant.proof import Interval, linear_bounds, norm_bits, sum_bounds
 
 
 class Sketch:
@@ -43,7 +43,8 @@ class Sketch:
         bounds = linear_bounds(
             self.weights[weight].double(), bias and self.weights[bias].double(), self._bounds(x)
         )
-        step = partial(program.Linear, geometry=geometry, weight=weight, bias=bias)
+        norm = norm_bits(self.weights[weight].double())
+        step = partial(program.Linear, geometry=geometry, weight=weight, bias=bias, norm_bits=norm)
         return self._emit(step, (x,), geometry.out_size, bounds, True)
 
     def dense(self, x, outputs, bits):

@@ -17,7 +17,7 @@ INDEX = torch.arange(-1, 15, dtype=torch.int32).view(4, 4).T  # shared between s
 PLAN = Plan(
     steps=(
         Input((), 32, 8, True, "x"),
-        Linear((0,), 16, 24, True, "conv (modèle.py:3)", GEOMETRY, "w", None),
+        Linear((0,), 16, 24, True, "conv (modèle.py:3)", GEOMETRY, "w", None, 12),
         Rescale((1,), 16, 8, False, "relu", shift=6, width=25, rectify=True),
         Add((2, 2), 16, 64, True, "add", coefficients=(1 << 50, -3), bias="b", bias_size=4),
         Gather((2, 3), 4, 64, True, "join", INDEX + 17),
