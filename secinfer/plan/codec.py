@@ -139,6 +139,7 @@ def _check_step(step: Step, sources: list[Step], path: str) -> None:
             _require(_is_possible(geometry), path, "has an impossible geometry")
             fits = sizes == [geometry.in_size] and step.size == geometry.out_size
             _require(fits, path, "has sizes that differ from its geometry's")
+            _require(0 < step.weight_bits <= WIDEST, path, "has weights of an impossible width")
             _require(0 < step.norm_bits <= 2 * WIDEST, path, "has impossible widths")
         case Add():
             _require(sizes == [step.size] * len(step.coefficients), path, "has sources that do not fit it")

@@ -52,6 +52,7 @@ class Linear(Step):
     weight: str  # geometry.weight_shape
     bias: str | None  # [out_channels]
     norm_bits: int  # the magnitudes of one output's weights sum to less than 2^norm_bits
+    weight_bits: int = 64  # every weight fits that many signed bits
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         bias = {self.bias: (self.geometry.out_channels,)} if self.bias else {}

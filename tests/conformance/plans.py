@@ -44,7 +44,9 @@ class Sketch:
             self.weights[weight].double(), bias and self.weights[bias].double(), self._bounds(x)
         )
         norm = norm_bits(self.weights[weight].double())
-        step = partial(program.Linear, geometry=geometry, weight=weight, bias=bias, norm_bits=norm)
+        step = partial(
+            program.Linear, geometry=geometry, weight=weight, bias=bias, norm_bits=norm, weight_bits=bits
+        )
         return self._emit(step, (x,), geometry.out_size, bounds, True)
 
     def dense(self, x, outputs, bits):
