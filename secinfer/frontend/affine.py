@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from secinfer.frontend.builder import Builder, Operand, Refusal, View, row_major
-from secinfer.frontend.graph import Add, Linear
+from secinfer.frontend.graph import Add, Linear, Product
 from secinfer.frontend.windows import Sliding
 from secinfer.ops.geometry import Geometry
 
-_TWO_SECRETS = "the product of two values that both depend on the input is not supported"
+_TWO_SECRETS = "a matrix product of two values that both depend on the input is not supported"
 
 
 def weight_of(operand: Operand) -> Tensor:
@@ -52,9 +52,11 @@ def add(builder: Builder, left: Operand, right: Operand, factors: tuple[float, f
 
 
 def multiply(builder: Builder, left: Operand, right: Operand) -> View:
-    """left * right, with broadcasting. Exactly one of them is a view."""
+    """left * right, with broadcasting. At least one of them is a view."""
     if not isinstance(left, View):
         return multiply(builder, right, left)
+    if isinstance(right, View):
+        return builder.elementwise(Product, left, right)
     if isinstance(right, int | float):
         return builder.combine([left], [right])
 

@@ -13,7 +13,19 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from secinfer.frontend.graph import Add, Argmax, Gather, Graph, Input, Max, Node, Origin, Relu
+from secinfer.frontend.graph import (
+    Add,
+    Argmax,
+    Formula,
+    Function,
+    Gather,
+    Graph,
+    Input,
+    Max,
+    Node,
+    Origin,
+    Relu,
+)
 
 # Element e of node n has the address (n + 1) << 32 | e. The address 0 reads zero, so that torch's own
 # zero padding works on addresses.
@@ -132,9 +144,17 @@ class Builder:
         self._gathers.append((addresses, node))
         return node
 
+    def elementwise(self, kind: type[Node], *views: View, **fields: Any) -> View:
+        """A node that works element by element on the views, broadcast together."""
+        broadcast = torch.broadcast_tensors(*(view.addresses for view in views))
+        sources, positions = self._align(list(map(View, broadcast)))
+        return View.of(self.emit(kind, sources, positions.numel(), **fields), positions)
+
     def relu(self, view: View) -> View:
-        sources, positions = self._align([view])
-        return View.of(self.emit(Relu, sources, positions.numel()), positions)
+        return self.elementwise(Relu, view)
+
+    def function(self, view: View, formula: Formula) -> View:
+        return self.elementwise(Function, view, formula=formula)
 
     def combine(self, views: Sequence[View], coefficients: Sequence[float]) -> View:
         """The sum of the views, broadcast together, each times a public number."""
@@ -147,8 +167,7 @@ class Builder:
         kept, factors = zip(*terms, strict=True)
         if factors == (1,):
             return terms[0][0]
-        sources, positions = self._align(kept)
-        return View.of(self.emit(Add, sources, positions.numel(), coefficients=factors, bias=None), positions)
+        return self.elementwise(Add, *kept, coefficients=factors, bias=None)
 
     def total(self, terms: View, factor: float = 1.0) -> View:
         """The sum over the first axis, times a positive factor."""

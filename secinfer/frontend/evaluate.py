@@ -6,7 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from secinfer.frontend.graph import Add, Argmax, Gather, Graph, Input, Linear, Max, Node, Relu
+from secinfer.frontend.graph import (
+    Add,
+    Argmax,
+    Function,
+    Gather,
+    Graph,
+    Input,
+    Linear,
+    Max,
+    Node,
+    NotNegative,
+    Product,
+    Relu,
+)
 from secinfer.ops.geometry import Geometry
 
 
@@ -23,6 +36,12 @@ def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
             return total if node.factor == 1 else total * node.factor
         case Relu():
             return sources[0].relu()
+        case NotNegative():
+            return _not_negative(sources[0])
+        case Product():
+            return sources[0] * sources[1]
+        case Function():
+            return node.formula(_with_finite_gradient(sources[0]))
         case Max():
             return _read(sources, node.index).amax(1)
         case Argmax():
@@ -114,6 +133,23 @@ def _add(node: Add, sources: Sequence[Tensor]) -> Tensor:
         return total
     rows = total.reshape(len(total), node.size // len(node.bias), len(node.bias))
     return (rows + node.bias.to(total.dtype)).flatten(1)
+
+
+def _not_negative(x: Tensor) -> Tensor:
+    """Its gradient is a steep ramp's, since noise in the values near zero does change the result."""
+    step = (x >= 0).to(x.dtype)
+    if not x.requires_grad:
+        return step
+    ramp = (x * (128 / (float(x.detach().abs().max()) or 1.0))).clamp(-0.5, 0.5)
+    return step + (ramp - ramp.detach())
+
+
+def _with_finite_gradient(x: Tensor) -> Tensor:
+    """One square root of zero would otherwise spoil the gradients of every layer before it."""
+    if x.requires_grad:
+        x = x.view_as(x)
+        x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
+    return x
 
 
 def _read(sources: Sequence[Tensor], index: Tensor) -> Tensor:

@@ -4,11 +4,16 @@ A node's value is a [samples, size] tensor, and no node mixes samples. Nodes nam
 position in `Graph.nodes`, and come after them. `weight` and `bias` are secret; all else is public.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from torch import Tensor
 
 from secinfer.ops.geometry import Geometry
+
+Formula: TypeAlias = Callable[[Tensor], Tensor]
+"""A function that treats each element alone. It is public, so it must hold no weight."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,21 @@ class Gather(Node):
 @dataclass(frozen=True, eq=False)
 class Relu(Node):
     pass
+
+
+@dataclass(frozen=True, eq=False)
+class NotNegative(Node):
+    """1 where the source is at least zero, and 0 elsewhere."""
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Node):
+    """Two values of one size, multiplied element by element."""
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Node):
+    formula: Formula
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,7 +78,7 @@ class Simulator:
             case Lookup():
                 # A sample that has left its range may hold anything.
                 rows = (sources[0] - self._plan.steps[step.sources[0]].low) & step.table.shape[1] - 1
-                return step.table.to(ring)[:, rows].transpose(0, 1).reshape(-1, step.size)
+                return step.table.to(ring)[:, rows].transpose(0, 1).contiguous().view(-1, step.size)
             case Max():
                 return gather_terms(sources[0], step.index).amax(1).to(ring)
             case Argmax():

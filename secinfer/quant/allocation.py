@@ -4,6 +4,7 @@ Starting coarse, it keeps giving one more bit to the rounding that removes the m
 bit costs traffic at every accumulator that it widens, and much more if that leaves the 32-bit ring.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from secinfer.plan.program import Add, Input, Linear, Rescale
+from secinfer.plan.program import Add, Input, Linear, Lookup, MatrixProduct, NotNegative, Product, Rescale
 from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.scales import Site, exponent_for
@@ -63,7 +64,9 @@ class _Costs:
 
     def of_one_more_bit(self, extra: Array) -> Array:
         """For each rounding, when each has `extra` more bits than in the plan that this was read from."""
-        path_widths = self._path_widths + np.bincount(self._entry_paths, extra[self._entry_roundings])
+        path_widths = self._path_widths + np.bincount(
+            self._entry_paths, extra[self._entry_roundings], len(self._path_widths)
+        )
         before = np.maximum.reduceat(path_widths, self._first_paths)[self._pair_accumulators]
         after = np.maximum(
             before, np.maximum.reduceat(path_widths[self._entry_paths], self._first_entries) + 1
@@ -125,8 +128,12 @@ def _read_accumulators(draft: Quantized) -> list[_Accumulator]:
             for path in paths[source]
         }
         summed = {linear: count for source in step.sources for linear, count in products[source].items()}
-        if isinstance(step, Input | Rescale):
-            inherited, summed = {_Path((rounding_at[at],), 0)}, {}
+        if isinstance(step, Input | Rescale | Lookup | NotNegative):
+            inherited, summed = {_Path((rounding_at[at],) if at in rounding_at else (), 0)}, {}
+        elif isinstance(step, Product | MatrixProduct):
+            pairs = itertools.product(*(paths[source] for source in step.sources))
+            inherited = {_Path(a.roundings + b.roundings, a.slack + b.slack) for a, b in pairs}
+            summed = {at: step.size * (step.depth if isinstance(step, MatrixProduct) else 1)}
         elif isinstance(step, Linear):
             inherited = {_Path((*path.roundings, rounding_at[at]), path.slack) for path in inherited}
             summed = {at: step.geometry.multiply_adds}
@@ -139,7 +146,8 @@ def _read_accumulators(draft: Quantized) -> list[_Accumulator]:
         products.append(summed)
 
     ends = [(step.sources[0], step.width) for step in plan.steps if isinstance(step, Rescale)]
-    ends += [(output, plan.steps[output].bits) for output in plan.outputs]
+    compared = [step.sources[0] for step in plan.steps if isinstance(step, NotNegative)]
+    ends += [(at, plan.steps[at].bits) for at in (*compared, *plan.outputs)]
     return [
         _Accumulator(plan.steps[at].size, width, paths[at], sum(products[at].values())) for at, width in ends
     ]

@@ -1,18 +1,18 @@
 """Rounds a float graph to a plan, at given scales, and proves the width of every value."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from secinfer.errors import PrecisionError
 from secinfer.frontend import graph as real
-from secinfer.ops.ring import ring_for
 from secinfer.plan import program as integer
-from secinfer.quant.proof import Interval, linear_bounds, norm_bits, sum_bounds
+from secinfer.quant import functions
+from secinfer.quant.emitter import Emitter, Fixed
+from secinfer.quant.proof import Interval, linear_bounds, norm_bits
 from secinfer.quant.ranges import Ranges, largest
 from secinfer.quant.scales import Scales, Site, floor_log2
 
@@ -24,25 +24,12 @@ class Target:
     tolerance: float
     cheap_bits: int
     widest: int
+    direct_bits: int = 7  # a function of a value with at most this many bits is one `Lookup`
+    rounds_at_random: bool = False  # a `Rescale` may round to either neighbour
 
     @property
     def tolerance_bits(self) -> int:
         return max(1, math.ceil(-math.log2(self.tolerance)))
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """A node's value is the integer of plan step `at`, times `unit`."""
-
-    at: int
-    unit: float
-    bounds: Interval
-    signed: bool
-    accumulator: bool  # it holds a product that has not been rescaled
-
-    @property
-    def magnitude(self) -> float:
-        return max(-self.bounds.low, self.bounds.high) * self.unit
 
 
 @dataclass(frozen=True)
@@ -60,13 +47,13 @@ class Rounding:
 class Lowering:
     def __init__(self, graph: real.Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
         self._graph, self._ranges, self._scales, self._target = graph, ranges.covering(graph), scales, target
-        self.steps: list[integer.Step] = []
-        self.weights: integer.Weights = {}
+        self.plan = Emitter(target.widest, target.rounds_at_random)
         self.roundings: list[Rounding] = []
         self.values: list[Fixed] = []
         self._narrowed: dict[int, Fixed] = {}
+        self._early = _early_rescales(graph)
         for at, node in enumerate(graph.nodes):
-            self._where = node.origin.where
+            self.plan.where = node.origin.where
             self.values.append(self._lower(at, node))
 
     def _lower(self, at: int, node: real.Node) -> Fixed:
@@ -78,12 +65,18 @@ class Lowering:
             case real.Add():
                 return self._add(at, node)
             case real.Gather():
-                return self._gather(node)
+                return self._gather(at, node)
             case real.Relu():
                 return self._rescale(at, node.sources[0], rectify=True)
+            case real.NotNegative():
+                return self.plan.not_negative(self.values[node.sources[0]])
+            case real.Product():
+                return self.plan.product(self._narrow(node.sources[0]), self._narrow(node.sources[1]))
+            case real.Function():
+                return self._function(at, node)
             case real.Max():
                 x = self._narrow(node.sources[0])
-                return self._emit(partial(integer.Max, index=node.index), [x], node.size, x)
+                return self.plan.emit(partial(integer.Max, index=node.index), [x], node.size, x)
             case real.Argmax():
                 return self._argmax(node, self.values[node.sources[0]])
         raise TypeError(f"{type(node).__name__} has no integer form.")
@@ -92,30 +85,30 @@ class Lowering:
         low, high = self._ranges.of_input(node.origin.key)
         site, magnitude = Site(node.origin.key, "value"), max(-low, high)
         unit, signed = self._scales.input_unit(site, magnitude), low < 0
-        self.roundings.append(Rounding(site, at, len(self.steps), unit, magnitude))
+        self.roundings.append(Rounding(site, at, len(self.plan.steps), unit, magnitude))
         bits = Interval.around((round(low / unit), round(high / unit))).width(signed)
-        return self._emit(
+        return self.plan.emit(
             integer.Input, [], node.size, Fixed(0, unit, Interval.of_width(bits, signed), signed, False)
         )
 
     def _linear(self, at: int, node: real.Linear, x: Fixed) -> Fixed:
         site, magnitude = Site(node.origin.key, "weight"), largest(node.weight)
         unit = self._scales.product_unit(site, magnitude, x.unit)
-        self.roundings.append(Rounding(site, at, len(self.steps), unit / x.unit, magnitude))
+        self.roundings.append(Rounding(site, at, len(self.plan.steps), unit / x.unit, magnitude))
         weight = _round(node.weight, unit / x.unit)
         bias = None if node.bias is None else _round(node.bias, unit)
-        bias_name = None if bias is None else self._keep("bias", bias)
-        name, norm = self._keep("weight", weight), norm_bits(weight)
+        bias_name = None if bias is None else self.plan.keep("bias", bias)
+        name, norm = self.plan.keep("weight", weight), norm_bits(weight)
         step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, norm_bits=norm)
-        return self._emit(
+        return self.plan.emit(
             step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
         )
 
     def _argmax(self, node: real.Argmax, x: Fixed) -> Fixed:
         labels = Fixed(0, 1.0, Interval(0, int(node.labels.max())), signed=False, accumulator=False)
         # A backend may carry each label, with a spare bit, below its value.
-        self._check_width(self.steps[x.at].bits + labels.bounds.width(False) + 1)
-        return self._emit(
+        self.plan.check_width(x.bits + labels.bounds.width(False) + 1)
+        return self.plan.emit(
             partial(integer.Argmax, index=node.index, labels=node.labels), [x], node.size, labels
         )
 
@@ -123,26 +116,41 @@ class Lowering:
         sources, unit, inexact = self._align(node.sources, node.coefficients)
         units = [c * x.unit for c, x in zip(node.coefficients, sources, strict=True)]
         if node.bias is None:
-            return self._sum(sources, [round(u / unit) for u in units], None, unit, inexact)
+            return self._sum(sources, units, None, unit, inexact)
         site, magnitude = Site(node.origin.key, "weight"), largest(node.bias)
         shift = self._scales.shift(site, magnitude, unit)
         self.roundings.append(
-            Rounding(site, at, len(self.steps), unit * 2.0**shift, magnitude, max(shift, 0))
+            Rounding(site, at, len(self.plan.steps), unit * 2.0**shift, magnitude, max(shift, 0))
         )
         unit *= 2.0 ** min(shift, 0)
-        return self._sum(sources, [round(u / unit) for u in units], _round(node.bias, unit), unit, inexact)
+        return self._sum(sources, units, _round(node.bias, unit), unit, inexact)
 
-    def _gather(self, node: real.Gather) -> Fixed:
-        sources, unit, inexact = self._align(node.sources, [1.0] * len(node.sources))
-        parts = [self._sum([x], [round(x.unit / unit)], None, unit, inexact) for x in sources]
-        bounds = Interval.around(end for x in parts for end in x.bounds).times(len(node.index))
-        signed, accumulator = any(x.signed for x in parts), any(x.accumulator for x in parts)
-        result = Fixed(0, unit * node.factor, bounds, signed, accumulator)
-        return self._emit(partial(integer.Gather, index=node.index), parts, node.size, result)
+    def _gather(self, at: int, node: real.Gather) -> Fixed:
+        sources, unit, inexact = self._align(node.sources, [1.0] * len(node.sources), at in self._early)
+        parts = [self._sum([x], [x.unit], None, unit, inexact) for x in sources]
+        return replace(self.plan.gather(parts, node.index), unit=unit * node.factor)
 
-    def _align(self, nodes: Sequence[int], factors: Sequence[float]) -> tuple[list[Fixed], float, bool]:
+    def _function(self, at: int, node: real.Function) -> Fixed:
+        x, site = self._narrow(node.sources[0]), Site(node.origin.key, "value")
+        limit = self._ranges.limit(node.origin.key) or 1.0
+        unit = self._scales.input_unit(site, limit)
+        curve = functions.Curve(node.formula, x.unit, unit, _kept(limit, unit))
+        y = functions.apply(self.plan, x, curve, self._target.direct_bits)
+        self.roundings.append(Rounding(site, at, y.at, unit, limit))
+        return y
+
+    def _sum(
+        self, sources: list[Fixed], units: list[float], bias: Tensor | None, unit: float, inexact: bool
+    ) -> Fixed:
+        """The sources, as if they had those units, plus a bias that is in `unit` already."""
+        total = self.plan.add(sources, [round(u / unit) for u in units], bias, unit=unit)
+        return replace(total, accumulator=True) if inexact and total.at != sources[0].at else total
+
+    def _align(
+        self, nodes: Sequence[int], factors: Sequence[float], narrow: bool = False
+    ) -> tuple[list[Fixed], float, bool]:
         """The nodes' values, a unit that divides each of theirs times its factor, and whether only nearly."""
-        sources = [self.values[node] for node in nodes]
+        sources = [self._narrow(node) if narrow else self.values[node] for node in nodes]
         units = [abs(factor) * x.unit for factor, x in zip(factors, sources, strict=True)]
         finest = min(filter(None, units), default=1.0)
         if all(math.isclose(unit / finest, round(unit / finest), rel_tol=1e-14) for unit in units):
@@ -154,21 +162,6 @@ class Lowering:
         precision = 2.0 ** -(self._target.tolerance_bits + 8)
         finest = min(unit * precision if odd[i] else unit for i, unit in enumerate(units) if unit)
         return sources, 2.0 ** floor_log2(finest), True
-
-    def _sum(
-        self, sources: list[Fixed], coefficients: list[int], bias: Tensor | None, unit: float, inexact: bool
-    ) -> Fixed:
-        if coefficients == [1] and bias is None:
-            return replace(sources[0], unit=unit)
-        terms = [x.bounds.times(c) for c, x in zip(coefficients, sources, strict=True)]
-        name, bias_size = None, 0
-        if bias is not None:
-            name, bias_size = self._keep("bias", bias), len(bias)
-            terms.append(Interval.around(map(int, bias.aminmax())))
-        signed = bias is not None or min(coefficients) < 0 or any(x.signed for x in sources)
-        result = Fixed(0, unit, sum_bounds(terms), signed, inexact or any(x.accumulator for x in sources))
-        step = partial(integer.Add, coefficients=tuple(coefficients), bias=name, bias_size=bias_size)
-        return self._emit(step, sources, self.steps[sources[0].at].size, result)
 
     def _narrow(self, node: int) -> Fixed:
         """The node's value, fit to be multiplied or compared."""
@@ -184,37 +177,29 @@ class Lowering:
         site = Site(nodes[at].origin.key, "value")
         shift = max(0, self._scales.shift(site, limit, x.unit))
         unit = x.unit * 2.0**shift
-        self.roundings.append(Rounding(site, at, len(self.steps), unit, limit))
-        rounded = Interval(x.bounds.low, x.bounds.high + ((1 << shift) >> 1))
-        width = max(rounded.width(True), shift + 2)
-        self._check_width(width)
-        kept = min(Interval(0, math.ceil(limit / unit)).width(True), width - shift)
-        result = Fixed(0, unit, Interval.of_width(kept - rectify, not rectify), not rectify, False)
-        step = partial(integer.Rescale, shift=shift, width=width, rectify=rectify)
-        return self._emit(step, [x], nodes[at].size, result)
+        self.roundings.append(Rounding(site, at, len(self.plan.steps), unit, limit))
+        return self.plan.rescale(x, shift, _kept(limit, unit), rectify=rectify)
 
-    def _emit(
-        self, step: Callable[..., integer.Step], sources: Sequence[Fixed], size: int, result: Fixed
-    ) -> Fixed:
-        bits = result.bounds.width(result.signed)
-        self._check_width(bits)
-        self.steps.append(step(tuple(x.at for x in sources), size, bits, result.signed, self._where))
-        return replace(result, at=len(self.steps) - 1)
 
-    def _keep(self, kind: str, values: Tensor) -> str:
-        """Store whole numbers as a weight of the next step, and name them."""
-        bits = int(largest(values)).bit_length() + 1
-        self._check_width(bits)
-        name = f"{len(self.steps)}.{kind}"
-        self.weights[name] = values.to(torch.int16 if bits <= 16 else ring_for(bits))
-        return name
+def _kept(limit: float, unit: float) -> int:
+    return Interval(0, math.ceil(limit / unit)).width(True)
 
-    def _check_width(self, bits: int) -> None:
-        if bits > self._target.widest:
-            raise PrecisionError(
-                f"{self._where} needs {bits} bits, but the backend has only {self._target.widest}. "
-                "Raise tolerance, lower headroom, or use ScaleQuant() with no fixed setting."
-            )
+
+def _early_rescales(graph: real.Graph) -> set[int]:
+    """The gathers that spread a value out to be multiplied. It costs less to rescale their sources."""
+    multiplied = {
+        source
+        for node in graph.nodes
+        if isinstance(node, real.Linear | real.Product)
+        for source in node.sources
+    }
+    return {
+        at
+        for at in multiplied
+        if isinstance(node := graph.nodes[at], real.Gather)
+        and len(node.index) == 1
+        and node.size >= 2 * sum(graph.nodes[source].size for source in node.sources)
+    }
 
 
 def _round(values: Tensor, unit: float) -> Tensor:

@@ -34,6 +34,9 @@ class Interval(NamedTuple):
     def times(self, factor: int) -> "Interval":
         return Interval.around((self.low * factor, self.high * factor))
 
+    def product(self, other: "Interval") -> "Interval":
+        return Interval.around(a * b for a in self for b in other)
+
 
 def sum_bounds(terms: Iterable[Interval]) -> Interval:
     lows, highs = zip(*terms, strict=True)

@@ -17,9 +17,9 @@ from secinfer.quant.scales import Scales
 class Quantized:
     def __init__(self, graph: Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
         lowering = Lowering(graph, ranges, scales, target)
-        self.scales, self.weights, self.roundings = scales, lowering.weights, lowering.roundings
+        self.scales, self.weights, self.roundings = scales, lowering.plan.weights, lowering.roundings
         self._graph, self._ranges = graph, ranges
-        self._steps, self._values = tuple(lowering.steps), lowering.values
+        self._steps, self._values = tuple(lowering.plan.steps), lowering.values
         self.plan, self.encoding = self._ending_at(graph.outputs)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from secinfer.frontend.graph import Add, Gather, Graph, Linear, Node
+from secinfer.frontend.graph import Add, Gather, Graph, Linear, Node, Product
 
 Range: TypeAlias = tuple[float, float]
 
@@ -56,4 +56,6 @@ def _follow(node: Node, sources: Sequence[float]) -> float:
             )
         case Gather():
             return len(node.index) * node.factor * max(sources)
+        case Product():
+            return sources[0] * sources[1]
     return max(sources, default=1.0)

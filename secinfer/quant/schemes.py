@@ -77,7 +77,8 @@ class ScaleQuant(Quantization):
     def search(self, seen: Observation, ranges: Ranges, target: Target, earlier: Scales | None) -> Quantized:
         default_bits = target.tolerance_bits + 6 + ranges.headroom
         # The draft only shows where rounding happens and how widths follow from it, so it may be wide.
-        draft = Quantized(seen.graph, ranges, ExponentsBySite({}, 12), replace(target, widest=1000))
+        unbounded = replace(target, widest=1000, direct_bits=14)
+        draft = Quantized(seen.graph, ranges, ExponentsBySite({}, 12), unbounded)
         gains = noise_gains(seen, draft.roundings)
         allocator = Allocator(draft, gains, target)
         floor = earlier.exponents if isinstance(earlier, ExponentsBySite) else {}

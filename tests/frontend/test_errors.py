@@ -17,7 +17,7 @@ from tests.frontend.zoo import Model
 class Faulty(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.BatchNorm1d(4), nn.Dropout(0.5))
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Softmax(1), nn.BatchNorm1d(4), nn.Dropout(0.5))
 
     def forward(self, x):
         x = self.layers(x)
@@ -27,7 +27,7 @@ class Faulty(nn.Module):
         return self.square(x)
 
     def square(self, x):
-        return x * x
+        return x.cumprod(1)
 
 
 def line_of(text):
@@ -44,11 +44,11 @@ def problems(model, *args):
 def test_one_error_lists_every_problem(capfd, recwarn):
     expected = [
         f"Faulty ({line_of('if x.sum()')}): branches",
-        f"layers.1 ({line_of('self.layers(x)')}): sigmoid",
+        f"layers.1 ({line_of('self.layers(x)')}): softmax",
         f"layers.2 ({line_of('self.layers(x)')}): ",
         f"layers.3 ({line_of('self.layers(x)')}): ",
         f"Faulty ({line_of('sort')}): sort",
-        f"Faulty ({line_of('x * x')}): mul",
+        f"Faulty ({line_of('cumprod')}): cumprod",
     ]
     found = problems(Faulty(), torch.randn(3, 4))
     assert [line[: len(start)] for line, start in zip(found, expected, strict=True)] == expected
@@ -90,7 +90,7 @@ REFUSED = {
     "numpy": (lambda m, x: x + x.numpy().tolist()[0][0], "reads a tensor's value"),
     "index_in_buffer": (lambda m, x: x[:, m.order], "indices is secret"),
     "shape_from_weights": (lambda m, x: x[:, :1] + m.w[m.w > 0], "shape depends"),
-    "shape_from_data": (lambda m, x: x.nonzero().float().tanh(), "tanh"),
+    "shape_from_data": (lambda m, x: x.nonzero().float().cumprod(0), "cumprod"),
     "noise": (lambda m, x: x + torch.randn(4), "random"),
     "channel_dropout": (lambda m, x: F.dropout1d(x, training=True), "model.eval()"),
     "batch_statistics": (lambda m, x: F.batch_norm(x, None, None, training=True), "own statistics"),

@@ -1,6 +1,16 @@
 """How each aten operation is built from the graph's few nodes. Importing a module registers its rules."""
 
-from secinfer.frontend.lowerings import arithmetic, layers, movement, pools, reductions
+from secinfer.frontend.lowerings import activations, arithmetic, layers, movement, pools, reductions
 from secinfer.frontend.lowerings.registry import Lowering, lowering_of, lowers
 
-__all__ = ["Lowering", "arithmetic", "layers", "lowering_of", "lowers", "movement", "pools", "reductions"]
+__all__ = [
+    "Lowering",
+    "activations",
+    "arithmetic",
+    "layers",
+    "lowering_of",
+    "lowers",
+    "movement",
+    "pools",
+    "reductions",
+]
