@@ -14,6 +14,7 @@ from secinfer.errors import (
     SecinferError,
     UnsupportedModelError,
 )
+from secinfer.loading import load
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.quant.schemes import ScaleQuant, SimpleQuant
@@ -38,4 +39,5 @@ __all__ = [
     "UnsupportedModelError",
     "compile",
     "garbling",
+    "load",
 ]

@@ -1,23 +1,66 @@
-"""The module that `compile` returns."""
+"""The module that `compile`, `load` and `connect` return."""
 
+import math
 import os
 import threading
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NoReturn, Self
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from secinfer.backends.base import Backend
 from secinfer.batches import Call
 from secinfer.errors import RangeError, SecinferError
-from secinfer.frontend import Traced
 from secinfer.frontend.signature import Signature
-from secinfer.plan.program import Result
+from secinfer.plan.program import Plan, Result, Weights
+from secinfer.plan.simulator import Simulator
 from secinfer.quant.encoding import Encoding, name_samples
-from secinfer.quant.quantized import Quantized
-from secinfer.runtime import Cost, Run, Session
-from secinfer.specializer import Specializer
+from secinfer.runtime import Cost, Run
+from secinfer.runtime.saved import folder as saved
+
+
+class Program(Protocol):
+    """A model in integers, for one shape."""
+
+    plan: Plan
+    encoding: Encoding
+    weights: Weights
+
+    @property
+    def simulator(self) -> Simulator: ...
+
+
+class Shape(Protocol):
+    @property
+    def signature(self) -> Signature: ...
+
+
+class Plans(Protocol):
+    """Where a module's programs come from: the model itself, or a saved folder."""
+
+    deferred: bool  # whether calibration follows the inputs
+    owns_weights: bool
+
+    def match(self, call: Call, *, secure: bool) -> tuple[Signature, list[Tensor], Program | None]:
+        """A call's signature, its [samples, size] inputs and, unless it has no sample, its program."""
+
+    def latest(self) -> tuple[Shape, Program]: ...
+
+
+class Parties(Protocol):
+    """Who runs a module's programs: parties on this machine, or a cluster."""
+
+    backend: Backend
+
+    def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]: ...
+
+    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost: ...
+
+    def close(self) -> None: ...
 
 
 class SecureModule(nn.Module):
@@ -26,9 +69,9 @@ class SecureModule(nn.Module):
     `last_run` holds the offline and online cost of the latest call that ran, or None before the first.
     """
 
-    def __init__(self, specializer: Specializer, session: Session, description: str) -> None:
+    def __init__(self, plans: Plans, session: Parties, description: str) -> None:
         super().__init__()
-        self._specializer, self._session, self._description = specializer, session, description
+        self._plans, self._session, self._description = plans, session, description
         # By process, since a lock's holder does not come through a fork.
         self._locks: dict[int, threading.Lock] = {}
         self._closed = False
@@ -42,6 +85,7 @@ class SecureModule(nn.Module):
 
     def simulate(self, *args: Any, **kwargs: Any) -> Any:
         """The same integer arithmetic in the clear: the same bits and the same errors, much faster."""
+        self._require_weights("simulate")
         with self._lock():
             return self._answer(Call(args, kwargs), secure=False)
 
@@ -55,16 +99,32 @@ class SecureModule(nn.Module):
             raise ValueError(f"samples must be a positive whole number, not {samples!r}.")
         with self._lock():
             self._require_open()
-            _, quantized = self._specializer.latest()
-            return self._session.prepare(quantized.plan, quantized.weights, int(samples))
+            _, program = self._plans.latest()
+            return self._session.prepare(program.plan, program.weights, int(samples))
 
-    def latest_plan(self) -> tuple[Traced, Quantized]:
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the public plan, for the shape that `prepare` would use, and a file of weights for each role.
+
+        Each save shares the weights afresh, and replaces any model in the folder, atomically.
+        """
+        if self._plans.deferred:
+            raise SecinferError(
+                "This module calibrates on its private inputs, which its public scales would give away, so "
+                "it cannot be saved. Pass calibration= to secinfer.compile."
+            )
+        self._require_weights("save")
+        shape, program = self.latest_plan()
+        backend = self._session.backend
+        saved.save(Path(folder), backend, shape.signature, program.plan, program.encoding, program.weights)
+
+    def latest_plan(self) -> tuple[Shape, Program]:
         """The plan that `prepare` would use, for taking a protocol's steps one at a time."""
+        self._require_weights("Taking a protocol's steps")
         with self._lock():
-            return self._specializer.latest()
+            return self._plans.latest()
 
     def close(self) -> None:
-        """Stop the parties. `simulate` still works afterwards."""
+        """Stop the parties, or leave the cluster. `simulate` still works afterwards."""
         with self._lock():
             self._closed = True
             self._session.close()
@@ -88,26 +148,30 @@ class SecureModule(nn.Module):
 
     def _require_open(self) -> None:
         if self._closed:
-            raise SecinferError("This module has been closed. Call secinfer.compile again.")
+            raise SecinferError("This module has been closed. Compile, load or connect again.")
+
+    def _require_weights(self, job: str) -> None:
+        if not self._plans.owns_weights:
+            raise SecinferError(
+                f"{job} needs the weights, which this module does not hold. Use secinfer.load on a folder "
+                "that has owner.safetensors."
+            )
 
     def _answer(self, call: Call, *, secure: bool) -> Any:
-        shape = self._specializer.find(call)
-        graph, signature = shape.traced.graph, shape.traced.signature
-        inputs = signature.flatten(*call)
+        signature, inputs, program = self._plans.match(call, secure=secure)
         device = next(x.device for x in tree_leaves(tuple(call)) if isinstance(x, Tensor))
-        if not len(inputs[0]):
+        if program is None:
             if secure:
                 self.last_run = Run()
-            return signature.unflatten([torch.empty(0, graph.nodes[at].size) for at in graph.outputs], device)
+            nothing = [torch.empty(0, math.prod(slot.shape)) for slot in signature.results.slots]
+            return signature.unflatten(nothing, device)
 
-        quantized = self._specializer.quantized(shape, inputs)
-        integers = quantized.encoding.encode(inputs)
+        integers = program.encoding.encode(inputs)
         if secure:
-            result, self.last_run = self._session.run(quantized.plan, quantized.weights, integers)
-            self._specializer.current = shape
+            result, self.last_run = self._session.run(program.plan, program.weights, integers)
         else:
-            result = quantized.simulator(integers)
-        return deliver(result, quantized.encoding, signature, device)
+            result = program.simulator(integers)
+        return deliver(result, program.encoding, signature, device)
 
 
 def deliver(result: Result, encoding: Encoding, signature: Signature, device: torch.device | str) -> Any:

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 from secinfer.batches import Call
 from secinfer.errors import PrecisionError, RangeError
-from secinfer.frontend import Traced, trace
+from secinfer.frontend import Signature, Traced, trace
 from secinfer.frontend.graph import Graph, Input
 from secinfer.plan.program import Plan
 from secinfer.quant.calibration import Observation, observe
@@ -33,6 +33,8 @@ class Specialization:
 class Specializer:
     """`discard` hears of each plan that will not be used again."""
 
+    owns_weights = True
+
     def __init__(
         self,
         model: nn.Module | ExportedProgram,
@@ -48,7 +50,7 @@ class Specializer:
         self._input_ranges, self._target, self._discard = input_ranges, target, discard
         self._ranges = Ranges({}, {}, headroom)
         self._scales: Scales | None = None
-        self._deferred = True
+        self.deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
         self.current: Specialization | None = None  # the last that the protocol ran, or calibration saw
 
@@ -65,7 +67,7 @@ class Specializer:
         joined = {shape: list(map(torch.cat, zip(*parts, strict=True))) for shape, parts in groups.items()}
         seen = {shape: self._observe(shape, inputs) for shape, inputs in joined.items()}
         self._adjust(seen, self._target, {}, None)
-        self._deferred = False
+        self.deferred = False
 
     def find(self, call: Call) -> Specialization:
         for shape in self._shapes:
@@ -82,11 +84,18 @@ class Specializer:
             self._forget_plan(oldest)
         return shape
 
-    def quantized(self, shape: Specialization, inputs: Sequence[Tensor]) -> Quantized:
-        """The plan to run these inputs with."""
-        if self._deferred:
+    def match(self, call: Call, *, secure: bool) -> tuple[Signature, list[Tensor], Quantized | None]:
+        """The call's signature, its inputs, and the plan to run them with if there are any."""
+        shape = self.find(call)
+        inputs = shape.traced.signature.flatten(*call)
+        if not len(inputs[0]):
+            return shape.traced.signature, inputs, None
+        if self.deferred:
             self._follow(shape, self._observe(shape, inputs))
-        return self._plan(shape)
+        quantized = self._plan(shape)
+        if secure:
+            self.current = shape
+        return shape.traced.signature, inputs, quantized
 
     def _follow(self, shape: Specialization, seen: Observation) -> None:
         """With no calibration given, make sure that the plan suits this input."""

@@ -28,6 +28,8 @@ from secinfer.runtime.threads import ThreadServers
 Launch: TypeAlias = Literal["threads", "processes"]
 LAUNCHES: dict[Launch, Callable[[Backend], Servers]] = {"threads": ThreadServers, "processes": ProcessServers}
 
+Deal: TypeAlias = Callable[[Plan, Weights], dict[str, Weights]]
+
 Outcome = TypeVar("Outcome")
 
 
@@ -35,12 +37,22 @@ class Session:
     """Servers start when first needed, and again after a failure, a fork or `close`.
 
     They end with `close`, with this object, or with the interpreter. Calls from several threads take turns.
+    `deal` takes the place of the backend's own, for weights that have been dealt already.
     """
 
-    def __init__(self, backend: Backend, launch: Launch = "threads", network: Network | None = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        launch: Launch = "threads",
+        network: Network | None = None,
+        deal: Deal | None = None,
+    ) -> None:
         if launch not in LAUNCHES:
             raise ValueError(f"launch must be {' or '.join(map(repr, LAUNCHES))}, not {launch!r}")
+        if not isinstance(network, Network | None):
+            raise TypeError(f"network must be secinfer.Network(rtt_ms=..., mbit=...), not {network!r}.")
         self.backend = backend
+        self._deal = deal or backend.deal
         self.launch = launch
         self.network = network
         self._memory = total_memory()
@@ -96,7 +108,9 @@ class Session:
         if self._running and self._running.busy:  # a second Ctrl-C cut short the cleaning up
             self._stop()
         fresh = self._running is None
-        running = self._running = self._running or _Running(self.backend, self.launch, self.network)
+        running = self._running = self._running or _Running(
+            self.backend, self.launch, self.network, self._deal
+        )
         try:
             running.busy = True
             if fresh:
@@ -137,8 +151,8 @@ class _Stock:
 class _Running:
     """One set of servers, and the client's side of each plan that they hold."""
 
-    def __init__(self, backend: Backend, launch: Launch, network: Network | None) -> None:
-        self._backend, self._network = backend, network
+    def __init__(self, backend: Backend, launch: Launch, network: Network | None, deal: Deal) -> None:
+        self._backend, self._network, self._deal = backend, network, deal
         self._keys = itertools.count()
         self.servers = LAUNCHES[launch](backend)
         self.finalizer = weakref.finalize(self, self.servers.stop)
@@ -149,7 +163,7 @@ class _Running:
     def install(self, plan: Plan, weights: Weights) -> tuple[int, Client, Links]:
         if plan not in self.installed:
             key = next(self._keys)
-            held = self._backend.deal(plan, weights)
+            held = self._deal(plan, weights)
             specs = {
                 server: {
                     name: (list(x.shape), str(x.dtype).removeprefix("torch."))

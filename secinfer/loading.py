@@ -1,0 +1,65 @@
+"""`secinfer.load` and `secinfer.connect`: modules that run a saved model, here or on other hosts."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor
+
+from secinfer.backends.base import CLIENT
+from secinfer.batches import Call
+from secinfer.frontend.signature import Signature
+from secinfer.module import SecureModule
+from secinfer.net.shaping import Network
+from secinfer.ops.devices import DeviceName, find_devices
+from secinfer.plan.program import Weights
+from secinfer.plan.simulator import Simulator
+from secinfer.runtime import Launch, Session
+from secinfer.runtime.saved.folder import OWNER, SavedModel
+from secinfer.runtime.saved.model import PublicModel
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    device: DeviceName | Sequence[DeviceName] = "cpu",
+    launch: Launch = "threads",
+    network: Network | None = None,
+) -> SecureModule:
+    """Return a module that runs a saved model with every party on this machine, each from its own file.
+
+    It takes the shapes that were saved, at any batch size. `simulate` and `save` work if the folder also has
+    the owner's file. The options are `compile`'s.
+    """
+    saved = SavedModel(Path(folder))
+    backend = saved.public.backend.on([str(found) for found in find_devices(device)])
+    dealing = {role: saved.held(role) for role in (CLIENT, *backend.servers)}
+    return SecureModule(
+        _OnePlan(saved.public, saved.held(OWNER) if saved.has(OWNER) else None),
+        Session(backend, launch, network, deal=lambda plan, weights: dict(dealing)),
+        f"{str(folder)!r}, {backend}, device={device!r}, launch={launch!r}",
+    )
+
+
+class _OnePlan:
+    """A saved model's plan, which cannot be made again for another shape."""
+
+    deferred = False
+
+    def __init__(self, model: PublicModel, weights: Weights | None) -> None:
+        self.signature, self.plan, self.encoding = model.signature, model.plan, model.encoding
+        self.weights, self.owns_weights = weights or {}, weights is not None
+        self._reader = model.reader
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(self.plan, self.weights)
+
+    def match(self, call: Call, *, secure: bool) -> tuple[Signature, list[Tensor], Self | None]:
+        inputs = self._reader.flatten(*call)
+        return self.signature, inputs, self if len(inputs[0]) else None
+
+    def latest(self) -> tuple[Self, Self]:
+        return self, self

@@ -1,0 +1,102 @@
+"""The public part of a saved model: all that a party needs besides its own weights."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from secinfer.backends import BACKENDS
+from secinfer.backends.base import Backend
+from secinfer.errors import FormatError
+from secinfer.frontend.signature import Signature
+from secinfer.plan import codec
+from secinfer.plan.program import Plan
+from secinfer.quant.encoding import Encoding
+from secinfer.runtime.saved.calls import Reader, SavedSignature
+
+FORMAT = 1
+LONGEST_MANIFEST = 1 << 24  # bytes
+
+
+class _Input(Struct, forbid_unknown_fields=True):
+    unit: float
+    range: tuple[float, float]
+
+
+class _Manifest(Struct, forbid_unknown_fields=True):
+    backend: str
+    options: dict[str, Any]
+    signature: SavedSignature
+    inputs: list[_Input]
+    output_units: list[float]
+    plan: str  # SHA-256, like the next
+    roles: dict[str, str]  # of each that holds anything
+
+
+class PublicModel:
+    """`digest` covers the manifest, and through it every file. No two saves have the same."""
+
+    def __init__(self, manifest: bytes, plan: bytes) -> None:
+        """Raises FormatError for anything but what `encode` made."""
+        self.manifest_bytes, self.plan_bytes = manifest, plan
+        self.digest, content = read_manifest(manifest)
+        self.plan_digest, self.roles = content.plan, content.roles
+        if hashlib.sha256(plan).hexdigest() != content.plan:
+            raise FormatError("its plan is truncated or altered, or comes from another save")
+        if content.backend not in BACKENDS:
+            raise FormatError(f"it needs the backend {content.backend!r}, which this secinfer does not have")
+        self.plan = codec.decode(plan)
+        try:
+            self.backend = BACKENDS[content.backend](**content.options).on(["cpu"])
+            self.signature = content.signature.restore()
+            self.reader = Reader.of(self.signature)
+            inputs = zip(self.plan.inputs, content.inputs, self.signature.arguments.slots, strict=True)
+            outputs = zip(content.output_units, self.plan.outputs, self.signature.results.slots, strict=True)
+            self.encoding = Encoding(
+                [(step, x.unit, x.range) for step, x, _ in inputs], [unit for unit, *_ in outputs]
+            )
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise FormatError(f"its manifest does not fit its backend or its plan: {error!r}") from error
+
+
+def encode(
+    backend: Backend, signature: Signature, plan: Plan, encoding: Encoding, roles: Mapping[str, str]
+) -> tuple[bytes, bytes]:
+    """The manifest and the plan. `roles` has the digest of each role's file."""
+    plan_bytes = codec.encode(plan)
+    content = _Manifest(
+        backend.name,
+        asdict(backend),  # type: ignore[call-overload]  # every backend is a dataclass
+        SavedSignature.of(signature),
+        [_Input(unit, declared) for _, unit, declared in encoding.inputs],
+        list(encoding.output_units),
+        hashlib.sha256(plan_bytes).hexdigest(),
+        dict(roles),
+    )
+    return _seal(msgspec.to_builtins(content))[1], plan_bytes
+
+
+def read_manifest(manifest: bytes) -> tuple[str, _Manifest]:
+    """Its digest and its content."""
+    try:
+        document = json.loads(manifest)
+        if document["format"] != FORMAT:
+            raise FormatError(
+                f"it has format {document['format']!r}, and this secinfer reads format {FORMAT}"
+            )
+        digest, sealed = _seal(document["model"])
+        if sealed != manifest:
+            raise FormatError("its manifest has been altered")
+        return digest, msgspec.convert(document["model"], _Manifest)
+    except (KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise FormatError(f"its manifest is truncated or altered: {error}") from error
+
+
+def _seal(content: Any) -> tuple[str, bytes]:
+    """The digest, and the one text that says it. It is one line, which no change of line ends can touch."""
+    digest = hashlib.sha256(json.dumps([FORMAT, content]).encode()).hexdigest()
+    return digest, json.dumps({"format": FORMAT, "digest": digest, "model": content}).encode()
