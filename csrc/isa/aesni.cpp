@@ -25,7 +25,8 @@ struct Cipher {
 
 }  // namespace
 
-const CryptoKernels kAesNiCrypto{keystream<Cipher>, carryless_dot, run_garbled<HardwareAes<Cipher>>};
+const CryptoKernels kAesNiCrypto{keystream<Cipher>, encrypt_in_place<HardwareAes<Cipher>>, carryless_dot,
+                                 run_garbled<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

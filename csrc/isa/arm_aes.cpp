@@ -35,7 +35,8 @@ void carryless_dot(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t
 
 }  // namespace
 
-const CryptoKernels kArmCrypto{keystream<Cipher>, carryless_dot, run_garbled<HardwareAes<Cipher>>};
+const CryptoKernels kArmCrypto{keystream<Cipher>, encrypt_in_place<HardwareAes<Cipher>>, carryless_dot,
+                               run_garbled<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

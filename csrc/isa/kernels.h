@@ -29,8 +29,12 @@ struct VectorKernels {
   RingKernels ring32, ring64;
 };
 
+constexpr int kEncryptedBlocks = 16;
+
 struct CryptoKernels {
   Keystream keystream;
+  // In place, on a multiple of kEncryptedBlocks.
+  void (*encrypt)(const uint8_t* round_keys, void* blocks, int64_t count);
   // The sum of the carry-less products a[i] * b[i], low half first. `count` is even.
   void (*carryless_dot)(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]);
   void (*run_garbled)(const GateJob& job, Span tiles);

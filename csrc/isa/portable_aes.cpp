@@ -126,6 +126,7 @@ void expand_aes_key(const uint8_t* key, uint8_t* round_keys) {
   std::memcpy(round_keys, words, kRoundKeyBytes);
 }
 
-const CryptoKernels kPortableCrypto{keystream, carryless_dot, run_garbled<BitslicedAes>};
+const CryptoKernels kPortableCrypto{keystream, encrypt_in_place<BitslicedAes>, carryless_dot,
+                                    run_garbled<BitslicedAes>};
 
 }  // namespace secinfer

@@ -27,7 +27,8 @@ struct Cipher {
 
 }  // namespace
 
-const CryptoKernels kVaes512Crypto{keystream<Cipher>, carryless_dot, run_garbled<HardwareAes<Cipher>>};
+const CryptoKernels kVaes512Crypto{keystream<Cipher>, encrypt_in_place<HardwareAes<Cipher>>, carryless_dot,
+                                   run_garbled<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

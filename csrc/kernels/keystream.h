@@ -19,6 +19,22 @@ SECINFER_INLINE void encrypt_blocks(const uint8_t* round_keys, typename Cipher::
   }
 }
 
+// For an `Aes` as garbling.h describes.
+template <class Aes>
+void encrypt_in_place(const uint8_t* round_keys, void* data, int64_t count) {
+  using V = typename Aes::V;
+  V blocks[Aes::kVectors];
+  static_assert(kEncryptedBlocks * kBlockBytes % sizeof blocks == 0);
+  auto* at = static_cast<uint8_t*>(data);
+  for (const uint8_t* end = at + count * kBlockBytes; at < end; at += sizeof blocks) {
+    SECINFER_UNROLL
+    for (int v = 0; v < Aes::kVectors; ++v) blocks[v] = load<V>(at + v * sizeof(V));
+    Aes::encrypt(round_keys, blocks);
+    SECINFER_UNROLL
+    for (int v = 0; v < Aes::kVectors; ++v) store<V>(at + v * sizeof(V), blocks[v]);
+  }
+}
+
 template <class Cipher, int kRows>
 SECINFER_INLINE void encrypt_rows(const uint8_t* round_keys, typename Cipher::V& counter, uint8_t* out) {
   using V = typename Cipher::V;

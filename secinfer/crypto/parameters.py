@@ -18,3 +18,15 @@ bits of entropy, even 2^(k-1) times it. The hash takes in the lowest bit of ever
 
 LABEL_BYTES = LABEL_DIGITS // 8
 """A Boolean label, a row of a garbled table, and the hash by which an output's label is known."""
+
+BASE_TRANSFERS = 128
+"""The bits of an oblivious transfer extension's secret offset (Ishai, Kilian, Nissim and Petrank, 2003).
+
+Each comes from one transfer in the prime-order group of Ed25519, which has about 126 bits of security.
+"""
+
+CHECK_TRANSFERS = 256
+"""Random transfers that are spent to hide a receiver's choices in the consistency check (Roy, 2022/192).
+
+The check opens `DIGEST_BITS` bits, which are uniform unless three 64-bit words of a keystream are all zero.
+"""
