@@ -10,6 +10,8 @@ from torch import Tensor
 
 from secinfer.errors import LinkError, ProtocolAbort
 
+MOST_CHANNELS = 255
+
 
 class PeerLost(LinkError):
     """A link broke. That is seldom the first thing to go wrong: the peer, or one of its peers, has failed."""
@@ -38,6 +40,13 @@ class Meter:
         if offline:
             self.offline_wait += waited
 
+    def absorb(self, meters: Sequence["Meter"]) -> None:
+        """Add the counters of channels that ran side by side, with clocks that started from these."""
+        for phase in (False, True):
+            self.bytes_sent[phase] += sum(meter.bytes_sent[phase] for meter in meters)
+            self.depth[phase] = max(meter.depth[phase] for meter in meters)
+        self.offline_wait += max(meter.offline_wait for meter in meters)
+
 
 class Links(ABC):
     """One party's ordered, reliable links to all its peers. One thread uses them at a time."""
@@ -59,6 +68,18 @@ class Links(ABC):
         Both ends may hold the same memory, so neither may write to a message. After any error the
         links are fit only to be closed.
         """
+
+    def split(self, count: int, most_bytes: int) -> list["Links"]:
+        """Independent channels with their own meters, each for one thread. Every party must split alike.
+
+        They and these links are never in use at the same time. A peer that gets more than `most_bytes`
+        ahead of the channels causes ProtocolAbort.
+        """
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Of a channel: make it and its fellows raise PeerLost. Any thread may call this."""
+        raise NotImplementedError
 
     def send(self, peer: str, tensor: Tensor, *, offline: bool = False) -> None:
         self.exchange({peer: tensor}, {}, offline=offline)

@@ -1,6 +1,6 @@
 """Links between threads of one process. Tensors change hands without a copy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from queue import SimpleQueue
 from time import perf_counter
 from typing import TypeAlias
@@ -19,16 +19,16 @@ Mailbox: TypeAlias = SimpleQueue[tuple[Tensor, int, bool] | None]
 class MemoryLinks(Links):
     """A send never waits, so a party that only sends may run ahead of its peers without limit."""
 
-    def __init__(self, name: str, outboxes: dict[str, Mailbox], inboxes: dict[str, Mailbox]) -> None:
+    def __init__(self, name: str, peers: Sequence[str], office: "_PostOffice", channel: int = 0) -> None:
         super().__init__(name)
-        self._outboxes = outboxes
-        self._inboxes = inboxes
-        self._closed = False
+        self._office = office
+        self._outboxes = {peer: office.mailbox(name, peer, channel) for peer in peers}
+        self._inboxes = {peer: office.mailbox(peer, name, channel) for peer in peers}
 
     def exchange(
         self, sends: Mapping[str, Tensor], receives: Mapping[str, int], *, offline: bool = False
     ) -> dict[str, Tensor]:
-        if self._closed:
+        if self.name in self._office.closed:
             raise PeerLost("its links were closed")
         for peer, tensor in sends.items():
             depth = self.meter.sending(sendable_size(tensor), offline)
@@ -37,9 +37,14 @@ class MemoryLinks(Links):
 
     def close(self) -> None:
         """End every link, and wake whoever waits on one. Any thread may call this."""
-        self._closed = True
-        for mailbox in (*self._outboxes.values(), *self._inboxes.values()):
-            mailbox.put(None)
+        self._office.close(self.name)
+
+    def split(self, count: int, most_bytes: int) -> list[Links]:
+        peers = list(self._inboxes)
+        return [MemoryLinks(self.name, peers, self._office, number) for number in range(1, count + 1)]
+
+    def interrupt(self) -> None:
+        self.close()
 
     def _take(self, peer: str, size: int) -> Tensor:
         began = perf_counter()
@@ -54,6 +59,24 @@ class MemoryLinks(Links):
         return _as_bytes(tensor)
 
 
+class _PostOffice:
+    def __init__(self) -> None:
+        self.closed: set[str] = set()
+        self._mailboxes: dict[tuple[str, str, int], Mailbox] = {}
+
+    def mailbox(self, sender: str, receiver: str, channel: int) -> Mailbox:
+        mailbox = self._mailboxes.setdefault((sender, receiver, channel), SimpleQueue())
+        if sender in self.closed or receiver in self.closed:
+            mailbox.put(None)
+        return mailbox
+
+    def close(self, party: str) -> None:
+        self.closed.add(party)
+        for (sender, receiver, _), mailbox in self._mailboxes.copy().items():
+            if party in (sender, receiver):
+                mailbox.put(None)
+
+
 def _as_bytes(tensor: Tensor) -> Tensor:
     """A contiguous tensor as flat, aligned bytes."""
     # Each torch call lets go of the GIL, and may cost a hand-over, so make only those that are needed.
@@ -66,11 +89,5 @@ def _as_bytes(tensor: Tensor) -> Tensor:
 
 def connect(names: Iterable[str]) -> dict[str, MemoryLinks]:
     """Link each of the named parties to every other."""
-    parties = list(names)
-    outboxes: dict[str, dict[str, Mailbox]] = {
-        name: {peer: SimpleQueue() for peer in parties if peer != name} for name in parties
-    }
-    return {
-        name: MemoryLinks(name, outboxes[name], {peer: outboxes[peer][name] for peer in outboxes[name]})
-        for name in parties
-    }
+    parties, office = list(names), _PostOffice()
+    return {name: MemoryLinks(name, [peer for peer in parties if peer != name], office) for name in parties}

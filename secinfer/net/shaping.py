@@ -66,6 +66,13 @@ class ShapedLinks(Links):
             since = now
         return {peer: messages[peer][:size] for peer, size in receives.items()}
 
+    def split(self, count: int, most_bytes: int) -> list[Links]:
+        channels = self._links.split(count, most_bytes)
+        return [ShapedLinks(channel, self._network, self._queues) for channel in channels]
+
+    def interrupt(self) -> None:
+        self._links.interrupt()
+
     def _stamp(self, peer: str, tensor: Tensor, offline: bool) -> Tensor:
         size = sendable_size(tensor)
         arrival = self._queues.join(peer, self._network.seconds(size)) + self._network.seconds(rounds=1)

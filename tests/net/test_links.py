@@ -1,14 +1,16 @@
 """What every kind of link must do."""
 
 import time
+from contextlib import closing
+from functools import partial
 
 import pytest
 import torch
 
 from secinfer.errors import LinkError, ProtocolAbort
 from secinfer.net import memory
+from secinfer.net.frames import HEADER
 from secinfer.net.stream import CHUNK
-from secinfer.net.tls import HEADER
 from tests.net.parties import connect_over_tls, together
 
 
@@ -138,3 +140,52 @@ def test_memory_links_make_no_copy():
     tensor = torch.arange(6).view(2, 3)
     a.send("b", tensor)
     assert b.receive("a", (2, 3), torch.int64).data_ptr() == tensor.data_ptr()
+
+
+def test_channels_go_at_their_own_pace(links):
+    """Each passes messages round the ring, some larger than a socket holds."""
+    sizes = [0, 5, 6_000_000, 70, 300_000]
+
+    def talk(channel, number, following, preceding):
+        time.sleep(0.01 * ((number + ord(channel.name)) % 4))
+        for size in sizes[number:] + sizes[:number]:
+            heard = channel.exchange({following: noise(size, number)}, {preceding: size})[preceding]
+            assert torch.equal(heard, noise(size, number))
+        return channel.meter.bytes_sent[False], channel.meter.depth[False]
+
+    a, b, _ = links
+    talks = [
+        partial(talk, channel, number, *neighbours)
+        for party, neighbours in zip(links, ["bc", "ca", "ab"], strict=True)
+        for number, channel in enumerate(party.split(4, most_bytes=10**8))
+    ]
+    assert set(together(*talks)) == {(sum(sizes), len(sizes))}
+    a.send("b", torch.tensor(7))
+    assert b.receive("a", (), torch.int64) == 7
+
+
+def test_interrupting_one_channel_wakes_its_fellows(links):
+    a, _, _ = links
+    first, *others = a.split(3, most_bytes=1000)
+
+    def wait(channel):
+        with pytest.raises(LinkError, match="closed"):
+            channel.exchange({}, {"b": 1})
+
+    together(*(partial(wait, channel) for channel in others), lambda: time.sleep(0.05) or first.interrupt())
+
+
+def test_a_channel_checks_sizes(links):
+    (a,), (b,), _ = (party.split(1, most_bytes=1000) for party in links)
+    a.send("b", noise(3))
+    with pytest.raises(ProtocolAbort, match="3 bytes"):
+        b.exchange({}, {"a": 4})
+
+
+@pytest.mark.parametrize(("channel", "messages"), [(1, [2000]), (1, [0] * 5), (2, [1])])
+def test_a_peer_cannot_fill_memory_through_channels(channel, messages):
+    a, b = connect_over_tls("ab").values()
+    for size in messages:
+        a.split(3, most_bytes=0)[channel].send("b", noise(size))
+    with closing(a), closing(b), pytest.raises(ProtocolAbort, match="a sent too much"):
+        b.split(2, most_bytes=1000)[0].exchange({}, {"a": 1})
