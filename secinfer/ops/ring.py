@@ -18,6 +18,12 @@ def ring_for(bits: int) -> torch.dtype:
     return torch.int32 if bits <= 32 else torch.int64
 
 
+def require_width(weight: Tensor, bits: int) -> None:
+    word_bits = 8 * weight.element_size()
+    if bits < word_bits and ((weight >> bits - 1) != (weight >> word_bits - 1)).any():
+        raise ValueError(f"The weights do not fit {bits} signed bits.")
+
+
 class Convolution:
     """A convolution or dense layer whose weights are laid out for the kernel. Its ring and device are theirs.
 
@@ -35,8 +41,7 @@ class Convolution:
         weight_bits: int = 64,
     ) -> None:
         g, word_bits = geometry, 8 * weight.element_size()
-        if weight_bits < word_bits and ((weight >> weight_bits - 1) != (weight >> word_bits - 1)).any():
-            raise ValueError(f"The weights do not fit {weight_bits} signed bits.")
+        require_width(weight, weight_bits)
         self.ring = weight.dtype
         self.bias = bias
         self.fields = [g.height, g.width, g.channels, g.out_height, g.out_width, g.out_channels]
@@ -44,7 +49,7 @@ class Convolution:
         self.kernel = kernels.conv.default
         if weight.is_cuda:
             self.weights = lay_out_for_gpu(g, weight, weight_bits)
-        elif _suits_winograd(g) and bits + 2 <= word_bits:
+        elif suits_winograd(g) and bits + 2 <= word_bits:
             self.kernel, self.weights = kernels.winograd.default, _panels(_winograd_points(weight))
         else:
             groups = 1 if g.groups == g.channels == g.out_channels else g.groups
@@ -63,7 +68,7 @@ def _panels(rows: Tensor) -> Tensor:
     return rows.reshape(len(rows), -1, panel, rows.shape[2]).transpose(2, 3).contiguous()
 
 
-def _suits_winograd(g: Geometry) -> bool:
+def suits_winograd(g: Geometry) -> bool:
     """With fewer channels its transforms eat the gain, and on smaller images its larger weights do."""
     plain = g.kernel == (3, 3) and g.stride == g.dilation == (1, 1) and g.groups == 1
     return plain and min(g.channels, g.out_channels) >= 32 and min(g.out_height, g.out_width) >= 8
