@@ -81,7 +81,14 @@ def compile(
         quant=quant,
         headroom=headroom,
         input_ranges=() if input_range is None else _read_ranges(input_range),
-        target=Target(tolerance, backend.cheap_bits, backend.widest),
+        target=Target(
+            tolerance,
+            backend.cheap_bits,
+            backend.widest,
+            backend.direct_bits,
+            backend.rounds_at_random,
+            backend.short_index,
+        ),
         discard=session.drop,
     )
     if calibration is not None:

@@ -83,11 +83,16 @@ class SecureModule(nn.Module):
             self._require_open()
             return self._answer(Call(args, kwargs), secure=True)
 
-    def simulate(self, *args: Any, **kwargs: Any) -> Any:
-        """The same integer arithmetic in the clear: the same bits and the same errors, much faster."""
+    def simulate(self, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
+        """The same integer arithmetic in the clear: the same bits and the same errors, much faster.
+
+        Where the protocol rounds at random, this draws from the same law, repeatably for each `seed`.
+        """
+        if not isinstance(seed, Integral) or not 0 <= seed < 1 << 63:
+            raise ValueError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed!r}.")
         self._require_weights("simulate")
         with self._lock():
-            return self._answer(Call(args, kwargs), secure=False)
+            return self._answer(Call(args, kwargs), secure=False, seed=int(seed))
 
     def prepare(self, samples: int) -> Cost:
         """Do the input-independent phase now, for that many more samples.
@@ -157,7 +162,7 @@ class SecureModule(nn.Module):
                 "that has owner.safetensors."
             )
 
-    def _answer(self, call: Call, *, secure: bool) -> Any:
+    def _answer(self, call: Call, *, secure: bool, seed: int = 0) -> Any:
         signature, inputs, program = self._plans.match(call, secure=secure)
         device = next(x.device for x in tree_leaves(tuple(call)) if isinstance(x, Tensor))
         if program is None:
@@ -170,7 +175,7 @@ class SecureModule(nn.Module):
         if secure:
             result, self.last_run = self._session.run(program.plan, program.weights, integers)
         else:
-            result = program.simulator(integers)
+            result = program.simulator(integers, seed)
         return deliver(result, program.encoding, signature, device)
 
 

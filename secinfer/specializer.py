@@ -18,7 +18,6 @@ from secinfer.quant.encoding import check_input
 from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.ranges import Range, Ranges
-from secinfer.quant.scales import Scales
 from secinfer.quant.schemes import Quantization
 
 _MOST_SHAPES = 8
@@ -49,7 +48,7 @@ class Specializer:
         self._model, self._argmax, self._quant = model, argmax, quant
         self._input_ranges, self._target, self._discard = input_ranges, target, discard
         self._ranges = Ranges({}, {}, headroom)
-        self._scales: Scales | None = None
+        self._settled: Quantized | None = None  # its scales and its target serve every shape
         self.deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
         self.current: Specialization | None = None  # the last that the protocol ran, or calibration saw
@@ -107,7 +106,7 @@ class Specializer:
         # One batch says little about the next, so leave room, and keep covering earlier ones if possible.
         roomy = replace(self._target, tolerance=self._target.tolerance / 2)
         try:
-            self._adjust({shape: seen}, roomy, self._ranges.magnitudes, self._scales)
+            self._adjust({shape: seen}, roomy, self._ranges.magnitudes, self._settled)
         except PrecisionError:
             self._adjust({shape: seen}, self._target, {}, None)
 
@@ -140,7 +139,8 @@ class Specializer:
             error = torch.inf
         if error == torch.inf:
             return "leaves the calibrated range"
-        if error > self._target.tolerance and not self._quant.fixed:
+        index = self._target.short_index
+        if error > self._target.tolerance and not (self._quant.fixed or (index and index.bits)):
             return f"would have an error of {error:.3g}"
         return None
 
@@ -149,7 +149,7 @@ class Specializer:
         seen: dict[Specialization, Observation],
         target: Target,
         earlier: Mapping[str, float],
-        scales: Scales | None,
+        settled: Quantized | None,
     ) -> None:
         """Widen the earlier magnitudes and refine the earlier scales. If that fails, nothing has changed."""
         magnitudes = dict(earlier)
@@ -158,21 +158,18 @@ class Specializer:
                 magnitudes[key] = max(magnitude, magnitudes.get(key, 0.0))
         ranges = replace(self._ranges, magnitudes=magnitudes)
         for observation in seen.values():
-            if fixed := self._quant.fixed:
-                quantized = Quantized(observation.graph, ranges, fixed, target)
-            else:
-                quantized = self._quant.search(observation, ranges, target, scales)
-            scales = quantized.scales
-        self._ranges, self._scales = ranges, scales
+            settled = self._quant.settle(observation, ranges, target, settled)
+        self._ranges, self._settled = ranges, settled
         for shape in self._shapes:
             self._forget_plan(shape)
         self.current = next(reversed(seen))
-        self.current.quantized = quantized
+        self.current.quantized = settled
 
     def _plan(self, shape: Specialization) -> Quantized:
         if shape.quantized is None:
-            assert self._scales is not None, "calibration comes first"
-            shape.quantized = Quantized(shape.traced.graph, self._ranges, self._scales, self._target)
+            assert self._settled is not None, "calibration comes first"
+            target = replace(self._target, short_index=self._settled.target.short_index)
+            shape.quantized = Quantized(shape.traced.graph, self._ranges, self._settled.scales, target)
         return shape.quantized
 
     def _forget_plan(self, shape: Specialization) -> None:

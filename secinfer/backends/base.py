@@ -14,7 +14,7 @@ from torch import Tensor
 from secinfer.errors import SecinferError
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network
-from secinfer.plan.program import Plan, Result, Weights
+from secinfer.plan.program import Plan, Result, ShortIndex, Weights
 
 CLIENT = "client"
 
@@ -59,6 +59,17 @@ class Backend(ABC):
     name: ClassVar[str]
     widest: ClassVar[int]  # the most bits that a plan's value may have
     cheap_bits: ClassVar[int] = 32  # the most that still run in a 32-bit ring
+    direct_bits: ClassVar[int] = 7  # a function of a value with at most this many bits is one `Lookup`
+
+    @property
+    def rounds_at_random(self) -> bool:
+        """Whether its plans' rescales are to be `random`."""
+        return False
+
+    @property
+    def short_index(self) -> ShortIndex | None:
+        """If given, its plans' rescales may have `blur`."""
+        return None
 
     @property
     @abstractmethod

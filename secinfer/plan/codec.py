@@ -148,6 +148,7 @@ def _check_step(step: Step, sources: list[Step], path: str) -> None:
         case Rescale():
             _require(sizes == [step.size], path, "does not have one source of its own size")
             _require(0 <= step.shift <= WIDEST and 0 < step.width <= WIDEST, path, "has impossible widths")
+            _require(0 <= step.blur < step.kept, path, "has an impossible blur")
         case NotNegative():
             fits = sizes == [step.size] and sources[0].signed
             _require(fits, path, "does not have one signed source of its own size")

@@ -21,6 +21,14 @@ LONGEST_INDEX = 12
 """The most bits that a `Lookup`'s source may have."""
 
 
+@dataclass(frozen=True)
+class ShortIndex:
+    """A backend's wish that ReLUs look at few bits: `bits` of them, or the fewest that meet the tolerance."""
+
+    bits: int | None = None
+    keeps_value: bool = True  # only the sign comes from those bits; otherwise the value is cut to them
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """Every element of the value is proven to fit `bits` bits: two's complement if `signed`."""
@@ -87,15 +95,26 @@ class Rescale(Step):
 
     The rounded x is proven to fit `width` signed bits. A y that does not fit `kept` signed bits sets its
     sample's range bit, and that sample's later values mean nothing.
+
+    If `random`, a uniform number below 2^shift takes the place of 2^(shift-1), so the rounding is unbiased.
+    With `blur`, the range check and the ReLU's sign look not at y but at y + v, for a uniform v in
+    [-reach, reach), which `kept - blur` top bits are enough to tell. That sum is proven to fit as well. The
+    result may then lie `reach` beyond its range, also below zero, and so is signed and has one more bit.
     """
 
     shift: int
     width: int
     rectify: bool
+    random: bool = False
+    blur: int = 0
 
     @property
     def kept(self) -> int:
-        return self.bits + self.rectify
+        return self.bits - 1 if self.blur else self.bits + self.rectify
+
+    @property
+    def reach(self) -> int:
+        return (1 << self.blur) >> 1
 
     @property
     def half(self) -> int:

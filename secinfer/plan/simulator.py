@@ -1,10 +1,12 @@
 """Runs a plan in the clear. Every exact backend gives the same bits."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from secinfer.ops import aes
 from secinfer.ops.ring import Convolution, combine, gather, gather_terms, matmul, ring_for
 from secinfer.plan.program import (
     Add,
@@ -26,6 +28,17 @@ from secinfer.plan.program import (
 _PIECE_ELEMENTS = 1 << 20  # small enough for a layer to stay in cache
 
 
+class _Dice:
+    """The draws of random roundings. They follow from the seed, and so must hide nothing."""
+
+    def __init__(self, seed: int) -> None:
+        self._round_keys = aes.expand_key(torch.tensor([seed, 0]).view(torch.uint8))
+        self._nonces = itertools.count()
+
+    def like(self, x: Tensor) -> Tensor:
+        return aes.keystream(self._round_keys, next(self._nonces), x.nbytes).view(x.dtype).view(x.shape)
+
+
 class Simulator:
     def __init__(self, plan: Plan, weights: Weights) -> None:
         self._plan, self._weights = plan, weights
@@ -38,24 +51,25 @@ class Simulator:
             if isinstance(step, Linear)
         }
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Result:
-        piece = max(1, _PIECE_ELEMENTS // self._plan.peak_size())
+    def __call__(self, inputs: Sequence[Tensor], seed: int = 0) -> Result:
+        piece, dice = max(1, _PIECE_ELEMENTS // self._plan.peak_size()), _Dice(seed)
         return Result.join(
-            [self._run(parts) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
+            [self._run(parts, dice) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
         )
 
-    def _run(self, inputs: Sequence[Tensor]) -> Result:
+    def _run(self, inputs: Sequence[Tensor], dice: _Dice) -> Result:
         steps = self._plan.steps
         values = {at: x.to(_ring(steps[at])).contiguous() for at, x in enumerate(inputs)}
         out_of_range = torch.zeros(len(inputs[0]), dtype=torch.bool)
         for at in range(len(inputs), len(steps)):
-            values[at] = self._evaluate(steps[at], [values[s] for s in steps[at].sources], out_of_range)
+            sources = [values[source] for source in steps[at].sources]
+            values[at] = self._evaluate(steps[at], sources, out_of_range, dice)
             for finished in self._last_uses[at]:
                 del values[finished]
         outputs = [values[at].long().masked_fill(out_of_range[:, None], 0) for at in self._plan.outputs]
         return Result(outputs, out_of_range)
 
-    def _evaluate(self, step: Step, sources: list[Tensor], out_of_range: Tensor) -> Tensor:
+    def _evaluate(self, step: Step, sources: list[Tensor], out_of_range: Tensor, dice: _Dice) -> Tensor:
         # The result is proven to fit its ring, so wrapping on the way to it changes nothing.
         ring = _ring(step)
         match step:
@@ -66,7 +80,7 @@ class Simulator:
             case Gather():
                 return gather([x.to(ring) for x in sources], step.index)
             case Rescale():
-                return _rescale(step, sources[0], out_of_range).to(ring)
+                return _rescale(step, sources[0], out_of_range, dice).to(ring)
             case NotNegative():
                 return (sources[0] >= 0).to(ring)
             case Product():
@@ -95,10 +109,14 @@ def _ring(step: Step) -> torch.dtype:
     return ring_for(step.bits + (not step.signed))
 
 
-def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor) -> Tensor:
-    y = x.to(ring_for(step.width)) + step.half
+def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor, dice: _Dice) -> Tensor:
+    x = x.to(ring_for(step.width))
+    y = x + (dice.like(x).bitwise_and_((1 << step.shift) - 1) if step.random else step.half)
     y >>= step.shift
+    seen = dice.like(y).bitwise_and_(2 * step.reach - 1).sub_(step.reach).add_(y) if step.blur else y
     if step.checked:
         limit = 1 << step.kept - 1
-        out_of_range |= (y.amin(1) < -limit) | (y.amax(1) >= limit)
+        out_of_range |= (seen.amin(1) < -limit) | (seen.amax(1) >= limit)
+    if step.rectify and step.blur:
+        return y.bitwise_and_(seen.bitwise_not_().bitwise_right_shift_(8 * y.element_size() - 1))
     return y.clamp_min_(0) if step.rectify else y

@@ -95,15 +95,28 @@ class Emitter:
         step = partial(integer.Gather, index=index.int().contiguous())
         return self.emit(step, sources, index.shape[1], result)
 
-    def rescale(self, x: Fixed, shift: int, kept: int | None = None, *, rectify: bool = False) -> Fixed:
+    def rescale(
+        self, x: Fixed, shift: int, kept: int | None = None, *, rectify: bool = False, blur: int = 0
+    ) -> Fixed:
         """Drop `shift` bits. A result that does not fit `kept` signed bits sets the range bit."""
-        rounded = Interval(x.bounds.low, x.bounds.high + self.rounding_reach(shift))
-        width = max(rounded.width(True), shift + 2)
+        reach = (1 << blur) >> 1
+        high = x.bounds.high + self.rounding_reach(shift) + (reach << shift)
+        width = max(Interval(x.bounds.low - (reach << shift), high).width(True), shift + 2)
+        if kept and blur:
+            width = max(width, shift + kept)
         self.check_width(width)
         kept = min(kept or width, width - shift)
-        bounds = Interval.of_width(kept - rectify, not rectify)
-        step = partial(integer.Rescale, shift=shift, width=width, rectify=rectify)
-        return self.emit(step, [x], self.size(x), Fixed(0, x.unit * 2.0**shift, bounds, not rectify, False))
+        low, high = Interval.of_width(kept - rectify, not rectify)
+        result = Fixed(0, x.unit * 2.0**shift, Interval(low - reach, high + reach), low < reach, False)
+        step = partial(
+            integer.Rescale,
+            shift=shift,
+            width=width,
+            rectify=rectify,
+            random=self.rounds_at_random,
+            blur=blur,
+        )
+        return self.emit(step, [x], self.size(x), result)
 
     def rounding_reach(self, shift: int) -> int:
         """The furthest that a `Rescale` moves a value up."""

@@ -16,6 +16,8 @@ from secinfer.quant.proof import Interval, linear_bounds, norm_bits
 from secinfer.quant.ranges import Ranges, largest
 from secinfer.quant.scales import Scales, Site, floor_log2
 
+_CHECK_INDEX_BITS = 6  # where blur touches only the range check, it costs no accuracy
+
 
 @dataclass(frozen=True)
 class Target:
@@ -26,6 +28,7 @@ class Target:
     widest: int
     direct_bits: int = 7  # a function of a value with at most this many bits is one `Lookup`
     rounds_at_random: bool = False  # a `Rescale` may round to either neighbour
+    short_index: integer.ShortIndex | None = None  # it applies once its bits are settled
 
     @property
     def tolerance_bits(self) -> int:
@@ -51,7 +54,7 @@ class Lowering:
         self.roundings: list[Rounding] = []
         self.values: list[Fixed] = []
         self._narrowed: dict[int, Fixed] = {}
-        self._early = _early_rescales(graph)
+        self._early, self._sharp = _early_rescales(graph), _sharp_values(graph)
         for at, node in enumerate(graph.nodes):
             self.plan.where = node.origin.where
             self.values.append(self._lower(at, node))
@@ -176,13 +179,34 @@ class Lowering:
         limit = min(self._ranges.limit(nodes[source].origin.key) or math.inf, x.magnitude)
         site = Site(nodes[at].origin.key, "value")
         shift = max(0, self._scales.shift(site, limit, x.unit))
+        index, seen_bits = self._target.short_index, None
+        if index and index.bits and rectify and not index.keeps_value:
+            while _kept(limit, x.unit * 2.0**shift) > index.bits:
+                shift += 1
+        elif index and index.bits and at not in self._sharp:
+            seen_bits = index.bits if rectify else min(index.bits, _CHECK_INDEX_BITS)
         unit = x.unit * 2.0**shift
         self.roundings.append(Rounding(site, at, len(self.plan.steps), unit, limit))
-        return self.plan.rescale(x, shift, _kept(limit, unit), rectify=rectify)
+        kept, blur = _kept(limit, unit), 0
+        if seen_bits and kept > seen_bits:
+            # No blur may carry a value in its declared range over the edge.
+            kept += math.ceil(limit / unit) + (1 << kept - seen_bits - 1) > 1 << kept - 1
+            blur = kept - seen_bits
+        return self.plan.rescale(x, shift, kept, rectify=rectify, blur=blur)
 
 
 def _kept(limit: float, unit: float) -> int:
     return Interval(0, math.ceil(limit / unit)).width(True)
+
+
+def _sharp_values(graph: real.Graph) -> set[int]:
+    """The nodes that must have no blur, since what reads them may jump, or be undefined, below zero."""
+    sharp: set[int] = set()
+    for at, node in reversed(list(enumerate(graph.nodes))):
+        passes_on = isinstance(node, real.Add | real.Gather | real.Max | real.Product)
+        if at in sharp if passes_on else not isinstance(node, real.Linear | real.Relu):
+            sharp.update(node.sources)
+    return sharp
 
 
 def _early_rescales(graph: real.Graph) -> set[int]:

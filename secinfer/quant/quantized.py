@@ -18,7 +18,7 @@ class Quantized:
     def __init__(self, graph: Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
         lowering = Lowering(graph, ranges, scales, target)
         self.scales, self.weights, self.roundings = scales, lowering.plan.weights, lowering.roundings
-        self._graph, self._ranges = graph, ranges
+        self.target, self._graph, self._ranges = target, graph, ranges
         self._steps, self._values = tuple(lowering.plan.steps), lowering.values
         self.plan, self.encoding = self._ending_at(graph.outputs)
 

@@ -16,6 +16,8 @@ from secinfer.quant.sensitivity import noise_gains
 
 # Shares of the tolerance: what the search aims for, and what it accepts. The rest is left for unseen data.
 _AIM, _ACCEPT = 0.75, 0.9
+_BESIDE_BLUR = 0.6  # of the tolerance, for the roundings, where a short index may take the rest
+_SHORTEST_INDEX = 8  # a shorter one saves next to nothing
 
 
 class Quantization(ABC):
@@ -27,6 +29,34 @@ class Quantization(ABC):
     @abstractmethod
     def search(self, seen: Observation, ranges: Ranges, target: Target, earlier: Scales | None) -> Quantized:
         """The cheapest plan that meets the tolerance on `seen`, and is nowhere coarser than `earlier`."""
+
+    def settle(
+        self, seen: Observation, ranges: Ranges, target: Target, earlier: Quantized | None
+    ) -> Quantized:
+        """Choose the scales, and then the width of a short index. Its `target` has that width."""
+        index = target.short_index
+        if self.fixed:
+            return Quantized(seen.graph, ranges, self.fixed, target)
+        scales, sharp = earlier.scales if earlier else None, replace(target, short_index=None)
+        if index is None or not (index.bits or index.keeps_value):
+            return self.search(seen, ranges, sharp, scales)
+        sharp = replace(sharp, tolerance=target.tolerance * _BESIDE_BLUR)
+        best = self.search(seen, ranges, sharp, scales)
+
+        def with_index(bits: int) -> Quantized:
+            short = replace(target, short_index=replace(index, bits=bits))
+            return Quantized(seen.graph, ranges, best.scales, short)
+
+        if index.bits:
+            return with_index(index.bits)
+        before = earlier and earlier.target.short_index
+        bits = max(_SHORTEST_INDEX, target.tolerance_bits + ranges.headroom, (before and before.bits) or 0)
+        while bits < target.widest:
+            if (error := (quantized := with_index(bits)).error(seen)) <= _ACCEPT * target.tolerance:
+                return quantized
+            # One more bit takes off three quarters of the error at most.
+            bits += max(1, math.ceil(math.log(min(error / target.tolerance, 256), 4)))
+        return best
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from secinfer.quant.proof import Interval, linear_bounds, norm_bits, sum_bounds
 class Sketch:
     """Builds a plan step by step, and proves each step's width."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, rounds_at_random=False):
+        self.rounds_at_random = rounds_at_random
         self.random = torch.Generator().manual_seed(seed)
         self.steps, self.weights = [], {}
 
@@ -64,13 +65,14 @@ class Sketch:
         step = partial(program.Gather, index=self.index(terms, size, *sources))
         return self._emit(step, sources, size, bounds, bounds.low < 0)
 
-    def rescale(self, x, shift, kept=None, rectify=False):
+    def rescale(self, x, shift, kept=None, rectify=False, blur=0):
         """With no `kept`, every value is in range."""
-        low, high = self._bounds(x)
-        width = max(Interval(low, high + (1 << shift >> 1)).width(True), shift + 2)
-        bounds = Interval.of_width((kept or width - shift) - rectify, not rectify)
-        step = partial(program.Rescale, shift=shift, width=width, rectify=rectify)
-        return self._emit(step, (x,), self.steps[x].size, bounds, not rectify)
+        (low, high), random, reach = self._bounds(x), self.rounds_at_random, 1 << blur >> 1
+        high += (1 << shift) - 1 if random else 1 << shift >> 1
+        width = max(Interval(low - (reach << shift), high + (reach << shift)).width(True), shift + 2)
+        low, high = Interval.of_width((kept or width - shift) - rectify, not rectify)
+        step = partial(program.Rescale, shift=shift, width=width, rectify=rectify, random=random, blur=blur)
+        return self._emit(step, (x,), self.steps[x].size, Interval(low - reach, high + reach), low < reach)
 
     def not_negative(self, x):
         return self._emit(program.NotNegative, (x,), self.steps[x].size, Interval(0, 1), False)
