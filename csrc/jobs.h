@@ -21,6 +21,7 @@ struct Stream {
 };
 
 using Keystream = void (*)(Stream stream, uint64_t first_row, int64_t rows, void* out);
+using CarrylessDot = void (*)(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]);
 
 // ---- Convolution ----
 
@@ -94,6 +95,7 @@ enum class Opcode : int32_t {
   kXor,
   kAnd,
   kXorAnd,
+  kDigest,
 };
 
 struct Instruction {
@@ -104,19 +106,29 @@ struct Instruction {
 struct Buffer {
   void* data;
   int64_t element_bytes;  // 4 or 8 for one word an element, 1 for rows
+  int64_t stride;         // bytes from one unit to the next
 };
 
+// Each unit has its own keys, its own tiles and its own part of every buffer.
 struct StageJob {
   const Instruction* instructions;
   int64_t length;
   std::vector<Buffer> buffers;
   const uint8_t* round_keys;
+  int64_t key_stride;
   uint64_t nonce;
-  int64_t elements;
+  int64_t elements;  // in a unit
   Keystream keystream;
+  CarrylessDot carryless_dot;
 };
 
-// A random instruction owns this many rows of its stream.
+// What a thread works in. Its digest instructions add to `digest`, a carry-less product.
+struct StageScratch {
+  void* registers;
+  uint64_t digest[2];
+};
+
+// A random or digest instruction owns this many rows of its stream.
 constexpr int kDrawRowBits = 37;
 
 }  // namespace secinfer

@@ -2,6 +2,7 @@
 
 from secinfer import garbling
 from secinfer.backends.garbled.backend import Garbled
+from secinfer.backends.mpc.quad.backend import Quad
 from secinfer.backends.mpc.trio.backend import Trio
 from secinfer.compiler import compile
 from secinfer.errors import (
@@ -28,6 +29,7 @@ __all__ = [
     "Network",
     "PrecisionError",
     "ProtocolAbort",
+    "Quad",
     "RangeError",
     "ResourceError",
     "Run",

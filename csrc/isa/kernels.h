@@ -20,7 +20,7 @@ struct RingKernels {
   void (*convolve)(const ConvJob& job, const PixelTile* tiles, int64_t count, int64_t group, Span panels);
   // Takes up to kBlockPatches, and scratch for every point of them and one more, in and out.
   void (*winograd)(const ConvJob& job, Span patches, void* scratch);
-  void (*run_stage)(const StageJob& job, Span tiles, void* registers);
+  void (*run_stage)(const StageJob& job, Span tiles, StageScratch& scratch);
   void (*gather)(const void* in, int64_t in_size, const int32_t* index, int64_t terms, int64_t size,
                  Span part, void* out);
 };
@@ -36,7 +36,7 @@ struct CryptoKernels {
   // In place, on a multiple of kEncryptedBlocks.
   void (*encrypt)(const uint8_t* round_keys, void* blocks, int64_t count);
   // The sum of the carry-less products a[i] * b[i], low half first. `count` is even.
-  void (*carryless_dot)(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]);
+  CarrylessDot carryless_dot;
   void (*run_garbled)(const GateJob& job, Span tiles);
 };
 

@@ -18,9 +18,11 @@ class TileRunner {
 
  public:
   // The last tile uses only as many lanes of each row as it needs, so small layers send short messages.
-  TileRunner(const StageJob& job, int64_t tile, void* registers)
+  TileRunner(const StageJob& job, int64_t unit, int64_t tile, StageScratch& scratch)
       : job_(job),
-        registers_(static_cast<V*>(registers)),
+        registers_(static_cast<V*>(scratch.registers)),
+        digest_(scratch.digest),
+        unit_(unit),
         tile_(tile),
         elements_(std::min<int64_t>(kTileElements, job.elements - tile * kTileElements)),
         lanes_((elements_ + kBits - 1) / kBits),
@@ -40,8 +42,9 @@ class TileRunner {
         prefetch_next_tile<1>(i);
         return copy_rows(reinterpret_cast<Word*>(out), kRowLanes, rows(i), lanes_, i.b);
       case Opcode::kRandom:
-        return job_.keystream({job_.round_keys + int64_t{i.a} * kRoundKeyBytes, job_.nonce},
-                              (static_cast<uint64_t>(i.c) << kDrawRowBits) + tile_ * i.b, i.b, out);
+        return draw(i, out);
+      case Opcode::kDigest:
+        return digest(i, reinterpret_cast<const Word*>(out));
       case Opcode::kClear:
         for (int v = 0; v < i.b * kRowVectors; ++v) out[v] = V{};
         return;
@@ -86,6 +89,30 @@ class TileRunner {
     return static_cast<Word>(uint64_t{high} << 32 | low);
   }
 
+  SECINFER_INLINE void draw(const Instruction& i, void* out) const {
+    const uint8_t* key = job_.round_keys + unit_ * job_.key_stride + int64_t{i.a} * kRoundKeyBytes;
+    job_.keystream({key, job_.nonce}, (static_cast<uint64_t>(i.c) << kDrawRowBits) + tile_ * i.b, i.b, out);
+  }
+
+  void digest(const Instruction& i, const Word* rows) const {
+    constexpr int64_t kRowHalves = kRowBytes / sizeof(uint64_t);
+    alignas(64) uint64_t key[kBits * kRowHalves];
+    draw(i, key);
+    uint64_t product[2];
+    if (lanes_ == kRowLanes) {
+      job_.carryless_dot(key, reinterpret_cast<const uint64_t*>(rows), i.b * kRowHalves, product);
+    } else {
+      // The lanes that no message carries hold whatever was there before.
+      alignas(64) uint64_t used[kBits * kRowHalves];
+      std::memset(used, 0, int64_t{i.b} * kRowBytes);
+      for (int64_t r = 0; r < i.b; ++r)
+        std::memcpy(used + r * kRowHalves, rows + r * kRowLanes, lanes_ * sizeof(Word));
+      job_.carryless_dot(key, used, i.b * kRowHalves, product);
+    }
+    digest_[0] ^= product[0];
+    digest_[1] ^= product[1];
+  }
+
   template <int kVectors, Opcode kOpcode>
   SECINFER_INLINE void each(const Instruction& i) const {
     V* out = at(i.target);
@@ -116,9 +143,13 @@ class TileRunner {
 
   SECINFER_INLINE bool wide(const Instruction& i) const { return job_.buffers[i.a].element_bytes == 8; }
 
+  SECINFER_INLINE void* buffer(const Instruction& i) const {
+    return static_cast<uint8_t*>(job_.buffers[i.a].data) + unit_ * job_.buffers[i.a].stride;
+  }
+
   template <class Stored>
   SECINFER_INLINE Stored* words(const Instruction& i) const {
-    return static_cast<Stored*>(job_.buffers[i.a].data) + tile_ * kTileElements;
+    return static_cast<Stored*>(buffer(i)) + tile_ * kTileElements;
   }
 
   template <class Stored>
@@ -148,8 +179,7 @@ class TileRunner {
 
   // A buffer of rows is a series of segments, and a segment holds each tile's rows together.
   SECINFER_INLINE Word* rows(const Instruction& i) const {
-    return static_cast<Word*>(job_.buffers[i.a].data) + i.c * all_lanes_ + tile_ * kRowLanes * i.d +
-           i.e * lanes_;
+    return static_cast<Word*>(buffer(i)) + i.c * all_lanes_ + tile_ * kRowLanes * i.d + i.e * lanes_;
   }
 
   // A tile touches its buffers in short bursts, which the processor's own prefetcher does not foresee.
@@ -176,14 +206,16 @@ class TileRunner {
 
   const StageJob& job_;
   V* const registers_;
-  const int64_t tile_, elements_, lanes_, all_lanes_;
+  uint64_t* const digest_;
+  const int64_t unit_, tile_, elements_, lanes_, all_lanes_;
 };
 
 template <class Ring>
-void run_stage(const StageJob& job, Span tiles, void* registers) {
+void run_stage(const StageJob& job, Span tiles, StageScratch& scratch) {
+  const int64_t unit_tiles = (job.elements + kTileElements - 1) / kTileElements;
   const Instruction* const end = job.instructions + job.length;
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    const TileRunner<Ring> runner(job, tile, registers);
+    const TileRunner<Ring> runner(job, tile / unit_tiles, tile % unit_tiles, scratch);
     for (const Instruction* i = job.instructions; i != end; ++i) runner.execute(*i);
   }
 }

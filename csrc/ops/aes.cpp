@@ -1,4 +1,5 @@
 // The AES generator, and the universal hash that it keys.
+#include "ops/field.h"
 #include "ops/tensors.h"
 
 namespace secinfer {
@@ -33,12 +34,6 @@ Tensor keystream(const Tensor& round_keys, int64_t nonce, int64_t size) {
   return output;
 }
 
-// Modulo x^64 + x^4 + x^3 + x + 1.
-uint64_t reduce(const uint64_t product[2]) {
-  const uint64_t high = product[1] ^ product[1] >> 60 ^ product[1] >> 61 ^ product[1] >> 63;
-  return product[0] ^ high ^ high << 1 ^ high << 3 ^ high << 4;
-}
-
 uint64_t inner_product(const CryptoKernels& crypto, Stream stream, const uint8_t* data, int64_t size) {
   constexpr int64_t kRows = 32, kBytes = kRows * kRowBytes;
   uint64_t key[kBytes / 8], part[kBytes / 8], product[2], sum = 0;
@@ -54,17 +49,23 @@ uint64_t inner_product(const CryptoKernels& crypto, Stream stream, const uint8_t
 }
 
 Tensor digest(const Tensor& words, const Tensor& round_keys, int64_t nonce) {
-  const Stream stream = read_stream(round_keys, nonce);
   const int64_t word_bytes = check_ring(words, "words");
   STD_TORCH_CHECK(words.dim() == 2, "words must be a matrix");
   const int64_t samples = words.size(0), bytes = words.size(1) * word_bytes;
+  check_dense(round_keys, ScalarType::Byte, "round_keys");
+  const int64_t key_stride = round_keys.numel() == kRoundKeyBytes ? 0 : kRoundKeyBytes;
+  STD_TORCH_CHECK(key_stride == 0 || round_keys.numel() == samples * kRoundKeyBytes,
+                  "round_keys must be one key, or one for each row");
+  const auto* keys = static_cast<const uint8_t*>(round_keys.data_ptr());
   Tensor output = allocate({samples}, ScalarType::Long);
   const auto* in = static_cast<const uint8_t*>(words.data_ptr());
   auto* out = static_cast<uint64_t*>(output.data_ptr());
   const CryptoKernels& crypto = instruction_set().crypto;
   in_parallel(samples, bytes / 2, [&](Span part) {
-    for (int64_t s = part.begin; s < part.end; ++s)
+    for (int64_t s = part.begin; s < part.end; ++s) {
+      const Stream stream{keys + s * key_stride, static_cast<uint64_t>(nonce)};
       out[s] = inner_product(crypto, stream, in + s * bytes, bytes);
+    }
   });
   return output;
 }

@@ -1,4 +1,7 @@
 // Checks a stage's program against its buffers, and shares the tiles among the threads.
+#include <atomic>
+
+#include "ops/field.h"
 #include "ops/tensors.h"
 
 namespace secinfer {
@@ -29,6 +32,7 @@ class ProgramCheck {
         return uses(i.target, i.b) && has_buffer(i) && i.c >= 0 && i.e >= 0 && int64_t{i.e} + i.b <= i.d &&
                int64_t{i.c} + i.d <= buffer_rows_[i.a];
       case Opcode::kRandom:
+      case Opcode::kDigest:
         return uses(i.target, i.b) && i.a >= 0 && i.a < keys_ && i.c >= 0 && i.c < kMostDraws;
       case Opcode::kClear:
         return uses(i.target, i.b);
@@ -77,6 +81,24 @@ class ProgramCheck {
   int64_t rows_ = 0;
 };
 
+// A buffer of rows is flat, or a matrix with a line for each unit. Returns how many rows a unit has in it.
+int64_t attach(StageJob& job, const Tensor& tensor, int64_t units, int64_t word_bytes) {
+  if (tensor.scalar_type() != ScalarType::Byte) {
+    const int64_t element_bytes = check_ring(tensor, "a buffer");
+    STD_TORCH_CHECK(tensor.numel() == units * job.elements,
+                    "a buffer of words must have one for each element");
+    job.buffers.push_back({tensor.data_ptr(), element_bytes, job.elements * element_bytes});
+    return 0;
+  }
+  const bool lines = tensor.dim() == 2 && tensor.size(0) == units && tensor.stride(1) == 1;
+  if (!lines) check_dense(tensor, ScalarType::Byte, "a buffer");
+  const int64_t bytes = tensor.numel() / units, stride = lines && units > 1 ? tensor.stride(0) : bytes;
+  STD_TORCH_CHECK((reinterpret_cast<uintptr_t>(tensor.data_ptr()) | stride) % word_bytes == 0,
+                  "a buffer of rows must be aligned to a word");
+  job.buffers.push_back({tensor.data_ptr(), 1, stride});
+  return bytes / (divide_up(job.elements, 8 * word_bytes) * word_bytes);
+}
+
 std::vector<Tensor> stage(const Tensor& program, const std::vector<Tensor>& inputs, const Tensor& round_keys,
                           int64_t nonce, int64_t elements, int64_t word_bits,
                           const std::vector<int64_t>& output_kinds) {
@@ -85,46 +107,48 @@ std::vector<Tensor> stage(const Tensor& program, const std::vector<Tensor>& inpu
   STD_TORCH_CHECK(program.dim() == 2 && program.size(1) == sizeof(Instruction) / 4,
                   "program has the wrong shape");
   STD_TORCH_CHECK(word_bits == 32 || word_bits == 64, "words have 32 or 64 bits");
-  const int64_t tiles = divide_up(elements, kTileElements);
-  STD_TORCH_CHECK(elements > 0 && tiles <= (int64_t{1} << kDrawRowBits) / word_bits,
+  const int64_t units = round_keys.dim() > 1 ? round_keys.size(0) : 1,
+                tiles = divide_up(elements, kTileElements);
+  STD_TORCH_CHECK(units > 0 && elements > 0 && tiles <= (int64_t{1} << kDrawRowBits) / word_bits,
                   "elements is out of range");
-  const int64_t row_bytes = divide_up(elements, word_bits) * (word_bits / 8);
+  const int64_t word_bytes = word_bits / 8, row_bytes = divide_up(elements, word_bits) * word_bytes;
 
   const InstructionSet& set = instruction_set();
   StageJob job{static_cast<const Instruction*>(program.data_ptr()),
                program.size(0),
                {},
                static_cast<const uint8_t*>(round_keys.data_ptr()),
+               round_keys.numel() / units,
                static_cast<uint64_t>(nonce),
                elements,
-               set.crypto.keystream};
+               set.crypto.keystream,
+               set.crypto.carryless_dot};
   std::vector<int64_t> buffer_rows;
-  const auto attach = [&](const Tensor& tensor) {
-    if (tensor.scalar_type() == ScalarType::Byte) {
-      check_dense(tensor, ScalarType::Byte, "a buffer");
-      job.buffers.push_back({tensor.data_ptr(), 1});
-      buffer_rows.push_back(tensor.numel() / row_bytes);
-    } else {
-      job.buffers.push_back({tensor.data_ptr(), check_ring(tensor, "a buffer")});
-      buffer_rows.push_back(0);
-      STD_TORCH_CHECK(tensor.numel() == elements, "a buffer of words must have one for each element");
-    }
-  };
-  for (const Tensor& input : inputs) attach(input);
+  buffer_rows.reserve(inputs.size() + output_kinds.size());
+  for (const Tensor& input : inputs) buffer_rows.push_back(attach(job, input, units, word_bytes));
+  const bool digests = !output_kinds.empty() && output_kinds.back() == 0;
   std::vector<Tensor> outputs;
-  for (const int64_t kind : output_kinds) {
+  for (size_t at = 0; at < output_kinds.size() - digests; ++at) {
+    const int64_t kind = output_kinds[at];
     STD_TORCH_CHECK(kind > 0 || kind == -32 || kind == -64, "an output is a count of rows, -32 or -64");
-    attach(outputs.emplace_back(
-        kind > 0 ? allocate({kind * row_bytes}, ScalarType::Byte)
-                 : allocate({elements}, kind == -32 ? ScalarType::Int : ScalarType::Long)));
+    outputs.push_back(kind > 0
+                          ? allocate({units * kind * row_bytes}, ScalarType::Byte)
+                          : allocate({units * elements}, kind == -32 ? ScalarType::Int : ScalarType::Long));
+    buffer_rows.push_back(attach(job, outputs.back(), units, word_bytes));
   }
   const int64_t register_rows = ProgramCheck(job, buffer_rows, static_cast<int64_t>(inputs.size()),
-                                             round_keys.numel() / kRoundKeyBytes, word_bits)
+                                             job.key_stride / kRoundKeyBytes, word_bits)
                                     .register_rows();
 
-  const RingKernels& kernels = set.ring(word_bits / 8);
-  in_parallel(tiles, 30 * job.length,
-              [&](Span part) { kernels.run_stage(job, part, thread_scratch(register_rows * kRowBytes)); });
+  const RingKernels& kernels = set.ring(word_bytes);
+  std::atomic<uint64_t> digest = 0;
+  in_parallel(units * tiles, 30 * job.length, [&](Span part) {
+    StageScratch scratch{thread_scratch(register_rows * kRowBytes), {}};
+    kernels.run_stage(job, part, scratch);
+    digest ^= reduce(scratch.digest);
+  });
+  if (digests)
+    *static_cast<uint64_t*>(outputs.emplace_back(allocate({1}, ScalarType::Long)).data_ptr()) = digest;
   return outputs;
 }
 

@@ -2,6 +2,7 @@
 
 from secinfer.backends.base import Backend
 from secinfer.backends.garbled.backend import Garbled
+from secinfer.backends.mpc.quad.backend import Quad
 from secinfer.backends.mpc.trio.backend import Trio
 
-BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Trio, Garbled)}
+BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Trio, Quad, Garbled)}

@@ -6,8 +6,12 @@ SEED_BYTES = 16
 DIGEST_BITS = 64
 """The range check folds each sample into an inner product with a fresh random vector over GF(2^64).
 
-That hash is universal (Carter and Wegman, 1979), so it misses an overflow with probability 2^-64.
+That hash is universal (Carter and Wegman, 1979), so it misses an overflow with probability 2^-64. Quad's
+servers check each other's messages with the same hash, under keys that the senders never see.
 """
+
+FINGERPRINT_BYTES = 32
+"""SHA-256 (FIPS 180-4), by which Quad's servers compare the seeds, inputs and weights that they both hold."""
 
 LABEL_DIGITS = 128
 """In a garbled label modulo 2^k, of which a Boolean label is the case k = 1 (Li and Liu, as ABLE uses them).

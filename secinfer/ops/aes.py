@@ -22,7 +22,8 @@ def keystream(round_keys: Tensor, nonce: int, size: int) -> Tensor:
 def digest(words: Tensor, round_keys: Tensor, nonce: int) -> Tensor:
     """Each row's inner product with the keystream over GF(2^64), as int64 [rows].
 
-    It is linear under XOR, and a row that is not zero gives zero with probability 2^-64.
+    It is linear under XOR, and a row that is not zero gives zero with probability 2^-64. The rows share one
+    key, or have one each.
     """
     digests: Tensor = kernels.digest.default(words, round_keys, nonce)
     return digests

@@ -13,6 +13,7 @@ from torch import Tensor
 from secinfer.ops.library import fakes, kernels
 
 INSTRUCTION_FIELDS = 8
+DIGEST_OUTPUT = 0
 
 
 class Opcode(IntEnum):
@@ -39,6 +40,9 @@ class Opcode(IntEnum):
     XOR = 18  # a ^ b
     AND = 19  # a & b
     XOR_AND = 20  # a ^ (b & c)
+    DIGEST = (
+        21  # the digest gains the inner product over GF(2^64) of b rows at target with draw c under key a
+    )
 
 
 def row_bytes(elements: int, word_bits: int) -> int:
@@ -55,7 +59,12 @@ def run_stage(
     word_bits: int,
     outputs: list[int],
 ) -> list[Tensor]:
-    """Buffers are numbered inputs first. An output is a count of rows, or -32 or -64 for words."""
+    """Buffers are numbered inputs first. An output is a count of rows, -32 or -64 for words, or, last of all,
+    `DIGEST_OUTPUT`.
+
+    Each line of `round_keys` is the keys of one unit of `elements` elements. A buffer holds the units end to
+    end, or as the lines of a matrix, so a unit's rows do not depend on which others run with it.
+    """
     made: list[Tensor] = kernels.stage.default(
         program, inputs, round_keys, nonce, elements, word_bits, outputs
     )
@@ -72,9 +81,12 @@ def _stage(
     word_bits: int,
     outputs: list[int],
 ) -> list[Tensor]:
+    units = round_keys.shape[0] if round_keys.dim() > 1 else 1
     return [
-        round_keys.new_empty(kind * row_bytes(elements, word_bits))
+        round_keys.new_empty(units * kind * row_bytes(elements, word_bits))
         if kind > 0
-        else round_keys.new_empty(elements, dtype=torch.int32 if kind == -32 else torch.int64)
+        else round_keys.new_empty(
+            units * elements if kind else 1, dtype=torch.int32 if kind == -32 else torch.int64
+        )
         for kind in outputs
     ]

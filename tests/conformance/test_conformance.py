@@ -6,13 +6,13 @@ A new backend joins `BACKENDS`.
 import pytest
 import torch
 
-from secinfer import Garbled, Trio
+from secinfer import Garbled, Quad, Trio
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
 from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
 
-BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Garbled()]
+BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Quad(), Garbled()]
 DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
 
 every_case = pytest.mark.parametrize("case", CASES)

@@ -11,14 +11,14 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from secinfer import Garbled, Trio
-from secinfer.backends import pipeline
+from secinfer import Garbled, Quad, Trio
 from secinfer.backends.garbled import backend as garbled_backend
 from secinfer.backends.garbled import walk
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.owners import Decoder
-from secinfer.backends.mpc import server as mpc_server
-from secinfer.backends.mpc.trio import party
+from secinfer.backends.mpc import backend as mpc_backend
+from secinfer.backends.mpc import party
+from secinfer.backends.mpc.quad.protocol import QuadProtocol
 from secinfer.net.links import Links
 from secinfer.plan.program import Gather, Linear, Result
 from tests.conformance.plans import CASES, RINGS, Sketch
@@ -54,12 +54,17 @@ class Placement(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("name", Trio.servers)
+@pytest.mark.parametrize(
+    ("backend", "name"), [*((Trio(), name) for name in Trio.servers), (Quad(), "server3")], ids=str
+)
 @pytest.mark.parametrize("ring", RINGS)
 @pytest.mark.parametrize("case", CASES)
-def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, ring, name):
-    for module in pipeline, mpc_server:
-        monkeypatch.setattr(module, "find_devices", lambda names: (CARD,))
+def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, ring, backend, name):
+    monkeypatch.setattr(mpc_backend, "find_devices", lambda names: (CARD,))
+    # Fake tensors have no bytes to hash or compare.
+    for method in ("weight_check", "confirm", "verify"):
+        monkeypatch.setattr(QuadProtocol, method, Mock())
+    monkeypatch.setattr(QuadProtocol, "agree", lambda *_: [torch.zeros(16, dtype=torch.uint8)] * 6)
     for function in ("Stream", "Event", "synchronize"):
         monkeypatch.setattr(torch.cuda, function, Mock())
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
@@ -67,16 +72,16 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])
-    held = Trio().deal(plan, sketch.weights)[name]
+    held = backend.deal(plan, sketch.weights)[name]
     with FakeTensorMode(allow_non_fake_inputs=True), Placement() as placement:
-        Trio().on([str(CARD)]).server(plan, name, held)(Void(name)).infer(1, ())
+        backend.on([str(CARD)]).server(plan, name, held)(Void(name)).infer(1, ())
 
     ran, kinds = placement.devices, {type(step) for step in plan.steps}
     assert ran["secinfer::stage"] | ran["secinfer::digest"] == {torch.device("cpu")}
     assert ran["secinfer::conv"] == ({CARD} if Linear in kinds else set())
     assert (CARD in ran["secinfer::gather"]) == (Gather in kinds)
     assert (CARD in ran["secinfer::keystream"]) == (
-        name == "server0" and any(step.weight_shapes() for step in plan.steps)
+        name in ("server0", "server3") and any(step.weight_shapes() for step in plan.steps)
     )
 
 

@@ -180,8 +180,6 @@ def test_prepare_takes_a_positive_count(secure, samples):
 def test_prepare_says_what_is_missing(model, images, secure):
     with pytest.raises(ValueError, match="calibration="):
         secinfer.compile(model, backend="garbled").prepare(1)
-    with pytest.raises(SecinferError, match="trio backend cannot prepare"):
-        secinfer.compile(model, images).prepare(1)
     secure.close()
     with pytest.raises(SecinferError, match="closed"):
         secure.prepare(1)

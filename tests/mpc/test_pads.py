@@ -9,10 +9,11 @@ import itertools
 
 import pytest
 
+from secinfer import Quad, Trio
 from secinfer.backends.mpc.formats import Form, Format
-from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, RescaleLayer, Verdict
+from secinfer.backends.mpc.layers import BIT, Adder, Admit, Convert, Larger, Release, RescaleLayer, Verdict
 from secinfer.backends.mpc.script.values import Script, Word
-from secinfer.backends.mpc.trio.words import Shares
+from secinfer.backends.mpc.shares import Shares
 from secinfer.ops.stage import Opcode
 
 MASKED = Format(Form.MASKED, 14)
@@ -27,6 +28,7 @@ LAYERS = [
         Release(adder, Format(form, 14), MASKED, guarded=True),
     )
 ]
+LAYERS += [Admit(adder, MASKED, Format(Form.FACTOR, 14), -128, 8) for adder in Adder]
 LAYERS += [Larger(adder, MASKED, MASKED) for adder in Adder]
 LAYERS += [Verdict(adder, Format(Form.SUM, 64), BIT) for adder in Adder]
 
@@ -62,8 +64,9 @@ def unpadded_messages(script):
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
-def test_every_message_has_a_pad_of_its_own(layer):
-    shares = Shares(layer.word_bits, layer.adder.fan_in)
+@pytest.mark.parametrize("backend", [Trio, Quad])
+def test_every_message_has_a_pad_of_its_own(backend, layer):
+    shares = Shares(backend.protocol.primitives(layer.word_bits), layer.adder.fan_in)
     layer.write(shares)
     assert not list(unpadded_messages(shares.script))
     assert all(value.message.receiver != 0 for value in shares.script.values if value.message)

@@ -10,39 +10,22 @@ import numpy as np
 import pytest
 import torch
 
-from secinfer import Trio
+from secinfer import Quad, Trio
 from secinfer.backends.base import CLIENT
 from secinfer.backends.mpc.script.part import Part
-from secinfer.backends.mpc.trio import party
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.ops import aes
 from tests.conformance.plans import Sketch
-from tests.mpc.views import record
+from tests.mpc.views import record, small_model
 
 SAMPLES = 2048
+both = pytest.mark.parametrize("backend", [Trio(), Quad()], ids=str)
 
 
 @pytest.fixture
 def seeded(monkeypatch):
     """Seeds in place of the operating system's, so that the statistics are the same every time."""
-    source = random.Random(0)
-    monkeypatch.setattr(
-        party, "fresh_seed", lambda: torch.tensor(list(source.randbytes(16)), dtype=torch.uint8)
-    )
-
-
-def small_model(zero, samples=SAMPLES):
-    """It has every kind of layer, and its random samples often leave their range."""
-    sketch = Sketch()
-    hidden = sketch.rescale(sketch.dense(sketch.input(64, 8), 4, 8), 6, kept=11, rectify=True)
-    scores = sketch.dense(sketch.max(hidden, 2, 2), 2, 6)
-    plan = sketch.plan(scores, sketch.argmax(scores, 2, 1))
-    keep = int(not zero)
-    return (
-        plan,
-        {name: w * keep for name, w in sketch.weights.items()},
-        [x * keep for x in sketch.samples(samples)],
-    )
+    monkeypatch.setattr(os, "urandom", random.Random(0).randbytes)
 
 
 def bias(data):
@@ -51,31 +34,40 @@ def bias(data):
     return abs(2 * int(bits.sum()) - len(bits)) / len(bits) ** 0.5
 
 
-@pytest.mark.parametrize("adder", ["ripple", "prefix"])
+@pytest.mark.parametrize(
+    "backend", [Trio(adder="ripple"), Trio(adder="prefix"), Quad(), Quad("public")], ids=str
+)
 @pytest.mark.usefixtures("seeded")
-def test_servers_receive_uniform_bytes_of_fixed_lengths(adder):
-    zeros, randoms = (record(Trio(adder), *small_model(zero))[0] for zero in (True, False))
-    for name in (CLIENT, *Trio.servers):
+def test_servers_receive_uniform_bytes_of_fixed_lengths(backend):
+    zeros, randoms = (record(backend, *small_model(zero, SAMPLES))[0] for zero in (True, False))
+    for name in (CLIENT, *backend.servers):
         assert [(peer, len(m)) for peer, m in zeros[name]] == [(peer, len(m)) for peer, m in randoms[name]]
     for view in (zeros, randoms):
-        assert [(peer, len(m)) for peer, m in view["server0"]] == [(CLIENT, 16)] * 2
-        assert max(bias(message) for name in Trio.servers for _, message in view[name]) < 6
+        dealt = 4 if backend.weights == "public" else 0
+        assert max(len(message) for _, message in view["server0"][dealt:]) <= 64, "only seeds and digests"
+        assert max(bias(message) for name in backend.servers for _, message in view[name][dealt:]) < 6
 
 
-@pytest.mark.parametrize("name", ["server1", "server2"])
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [(Trio(), "server1"), (Trio(), "server2"), (Quad(), "server1"), (Quad(), "server2"), (Quad(), "server3")],
+    ids=str,
+)
 @pytest.mark.usefixtures("seeded")
-def test_no_message_repeats_within_a_call_or_across_calls(name):
-    views, _ = record(Trio(), *small_model(zero=True), calls=2)
-    words = np.concatenate([m.numpy()[: len(m) // 8 * 8].view(np.uint64) for _, m in views[name]])
+def test_no_message_repeats_within_a_call_or_across_calls(backend, name):
+    views, _ = record(backend, *small_model(zero=True, samples=SAMPLES), calls=2)
+    long = [m for _, m in views[name] if len(m) > 64]  # several servers send copies of the same digests
+    words = np.concatenate([m.numpy()[: len(m) // 8 * 8].view(np.uint64) for m in long])
     assert len(words) > 100_000
     assert len(np.unique(words)) == len(words)
 
 
+@both
 @pytest.mark.usefixtures("seeded")
-def test_a_message_stays_uniform_beside_the_one_that_crosses_it():
-    views, _ = record(Trio(), *small_model(zero=True))
+def test_a_message_stays_uniform_beside_the_one_that_crosses_it(backend):
+    views, _ = record(backend, *small_model(zero=True, samples=SAMPLES))
     heard, sent = (
-        [m for peer, m in views[name] if peer == other and len(m) > 16]
+        [m for peer, m in views[name] if peer == other and len(m) > 64]
         for name, other in (("server1", "server2"), ("server2", "server1"))
     )
     assert len(heard) > 10
@@ -89,10 +81,14 @@ def test_a_message_stays_uniform_beside_the_one_that_crosses_it():
         )
 
 
-def test_the_client_gets_only_the_outputs_and_one_bit():
-    plan, weights, inputs = small_model(zero=False)
-    views, result = record(Trio(), plan, weights, inputs)
-    known, mask = (message.view(torch.int64).view(SAMPLES, -1) for _, message in views[CLIENT])
+@both
+def test_the_client_gets_only_the_outputs_and_one_bit(backend):
+    plan, weights, inputs = small_model(zero=False, samples=SAMPLES)
+    views, result = record(backend, plan, weights, inputs)
+    heard = {peer: message.view(torch.int64).view(SAMPLES, -1) for peer, message in views[CLIENT]}
+    known, mask = heard["server1"], heard["server0"]
+    assert len(heard) == len(views[CLIENT])
+    assert all(torch.equal(message, known) or torch.equal(message, mask) for message in heard.values())
     widths = torch.tensor(
         [plan.steps[at].bits for at in plan.outputs for _ in range(plan.steps[at].size)] + [1]
     )
@@ -105,12 +101,13 @@ def test_the_client_gets_only_the_outputs_and_one_bit():
     assert (ones - 0.5).abs().max() < 0.08
 
 
-def test_no_generator_of_torch_numpy_or_python_changes_a_message():
+@both
+def test_no_generator_of_torch_numpy_or_python_changes_a_message(backend):
     def messages():
         torch.manual_seed(0)
         np.random.seed(0)
         random.seed(0)
-        views, _ = record(Trio(), *small_model(zero=True, samples=64))
+        views, _ = record(backend, *small_model(zero=True, samples=64))
         return {message.numpy().tobytes() for view in views.values() for _, message in view}
 
     assert not messages() & messages()
@@ -134,7 +131,7 @@ def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_ha
         def spy(*arguments, **options):
             keys, nonce = keys_and_nonce(*arguments)
             draws.extend(
-                (threading.get_ident(), key.numpy().tobytes(), nonce, name) for key in keys.split(176)
+                (threading.get_ident(), key.numpy().tobytes(), nonce, name) for key in keys.view(-1, 176)
             )
             return real(*arguments, **options)
 
@@ -147,7 +144,8 @@ def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_ha
     x = sketch.input(9, 20)
     plan = sketch.plan(*(sketch.dense(sketch.rescale(x, 3, kept=8), 2, 4) for _ in range(2)))
     views, _ = record(Trio(), plan, sketch.weights, sketch.samples(3), calls=2)
-    assert len({draw[:3] for draw in draws}) == len(draws)
+    in_calls = [draw[:3] for draw in draws if draw[0] != threading.get_ident()]
+    assert len(set(in_calls)) == len(in_calls) > 50
     seeds = [m for peer, m in views["server2"] if peer == "server1" and len(m) == 16]
     hashed = Counter(key for _, key, _, name in draws if name == "digest")
     assert sorted(hashed.values()) == [4, 4]  # two calls, each with two servers and two layers

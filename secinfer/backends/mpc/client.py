@@ -1,4 +1,4 @@
-"""The side of whoever owns the weights, the inputs and the results."""
+"""The side of whoever owns the inputs and the results."""
 
 from collections.abc import Sequence
 
@@ -6,27 +6,54 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import Client, Material
-from secinfer.backends.mpc.formats import choose_formats
-from secinfer.backends.mpc.trio.party import reconstruct, share
+from secinfer.backends.mpc.formats import P1, P2, Form
+from secinfer.backends.mpc.setting import Setting
+from secinfer.crypto.generator import fresh_seed
+from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
-from secinfer.plan.program import Plan, Result
+from secinfer.plan.program import Result
 
 
 class MpcClient(Client):
-    def __init__(self, plan: Plan, links: Links) -> None:
-        self._links = links
-        self._checked = plan.checked
-        self._outputs = [plan.steps[output] for output in plan.outputs]
-        formats = choose_formats(plan)
-        self._input_rings = [format.ring for format in formats[: len(plan.inputs)]]
+    def __init__(self, setting: Setting, links: Links) -> None:
+        self._setting, self._links, self._servers = setting, links, setting.protocol.servers
+
+    def prepare(self, samples: int) -> list[Material]:
+        return [{"seed": seed.clone()} for seed in self._send_seeds(samples)]
 
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
-        samples = len(inputs[0])
-        share(inputs, self._input_rings, self._links)
-        sizes = [*(step.size for step in self._outputs), int(self._checked)]
-        *opened, in_range = reconstruct((samples, sum(sizes)), self._links).split(sizes, dim=1)
+        setting, samples = self._setting, len(inputs[0])
+        seeds = torch.stack([material["seed"] for material in prepared]) if prepared else self._send_seeds(1)
+        masks = setting.input_masks(seeds, samples)
+        for secret, mask, format in zip(inputs, masks, setting.input_formats, strict=True):
+            x = secret.to(format.ring).contiguous()
+            first = x + mask
+            second = x - mask if format.form is Form.FACTOR else first
+            self._links.exchange({self._servers[P1]: first, self._servers[P2]: second}, {})
+
+        known, mask = (self._hear(parties, samples) for parties in setting.revealers)
+        *opened, in_range = (known - mask).split(setting.released_sizes, dim=1)
+        steps = [setting.plan.steps[output] for output in setting.plan.outputs]
         outputs = [
-            ((x - step.low) & (1 << step.bits) - 1) + step.low
-            for x, step in zip(opened, self._outputs, strict=True)
+            ((x - step.low) & (1 << step.bits) - 1) + step.low for x, step in zip(opened, steps, strict=True)
         ]
         return Result(outputs, torch.any(in_range & 1 == 0, dim=1))
+
+    def _send_seeds(self, count: int) -> Tensor:
+        """The dealers' shares of the inputs are just masks, so they get seeds."""
+        seeds = torch.stack([fresh_seed() for _ in range(count)])
+        self._links.exchange(
+            {self._servers[party]: seeds for party in self._setting.dealers}, {}, offline=True
+        )
+        return seeds
+
+    def _hear(self, parties: Sequence[int], samples: int) -> Tensor:
+        """What all these servers say."""
+        names, shape = (
+            [self._servers[party] for party in parties],
+            (samples, sum(self._setting.released_sizes)),
+        )
+        first, *copies = (self._links.receive(name, shape, torch.int64) for name in names)
+        if not all(torch.equal(first, copy) for copy in copies):
+            raise ProtocolAbort(f"{' and '.join(names)} sent different outputs, so one of them is at fault")
+        return first

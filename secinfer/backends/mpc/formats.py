@@ -1,23 +1,40 @@
-"""Chooses how each value of a plan is shared, and modulo which power of two."""
+"""Chooses how each value of a plan is shared, and modulo which power of two.
+
+Each party keeps one tensor for a shared x. P3 takes part in Quad alone.
+
+    form     P0   P1       P2       P3
+    MASKED   l    x + l    x + l    l
+    FACTOR   d    x + d    x - d    2x + d
+    SUM      e    u        v        3u + v - 3e     where u + v = 2 (x + e)
+
+FACTOR shares are the line d + tx at t = 0, 1, -1 and 2, with P2's negated. So if each party applies a
+bilinear map to its own two FACTOR shares, they hold a parabola whose leading coefficient is the product. That
+is a SUM: three points give the product, and the fourth checks them. P0's share never depends on a secret.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
 import torch
+from torch import Tensor
 
 from secinfer.ops.ring import ring_for
-from secinfer.plan.program import Add, Argmax, Gather, Input, Linear, Max, Plan, Rescale, Step
+from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Step
 
 Spec: TypeAlias = tuple[tuple[int, ...], torch.dtype]
 
+P0, P1, P2, P3 = range(4)
+KNOWERS = (P1, P2)
+_ONE = (0, 1, 1, 2)  # each party's FACTOR share of 1
+
 
 class Form(Enum):
-    """Every form is linear, so sums and moves are local."""
+    """Every form is linear, so sums, moves and maps by public weights are local."""
 
-    MASKED = auto()  # some parties hold x + l and others the mask l: ready for Boolean circuits
+    MASKED = auto()  # ready for Boolean circuits
     FACTOR = auto()  # ready to be multiplied
-    SUM = auto()  # as a product comes out; the other two forms become this one for free
+    SUM = auto()  # as a product comes out
 
 
 @dataclass(frozen=True)
@@ -36,34 +53,68 @@ class Format:
         return ring_for(self.product_bits)
 
 
-def choose_formats(plan: Plan) -> list[Format]:
+def summand(x: Tensor, form: Form, party: int) -> Tensor:
+    """The party's SUM share of the same value. P3 cannot make one from a MASKED share."""
+    return x * _ONE[party] if form is Form.FACTOR and _ONE[party] != 1 else x
+
+
+def public_share(x: Tensor, form: Form, party: int) -> Tensor:
+    """The party's share of a value that all know."""
+    return (
+        x * {Form.MASKED: int(party in KNOWERS), Form.FACTOR: _ONE[party], Form.SUM: _ONE[party] ** 2}[form]
+    )
+
+
+def choose_formats(plan: Plan, *, public_weights: bool, masked_summands: bool) -> list[Format]:
+    """`masked_summands` says whether every party can turn a MASKED share into a SUM."""
     steps = plan.steps
     bits = [step.bits if at in plan.outputs else 1 for at, step in enumerate(steps)]
-    multiplied = [False] * len(steps)
     for at, step in reversed(list(enumerate(steps))):
         for source in step.sources:
             bits[source] = max(bits[source], _bits_read(step, steps[source], bits[at]))
-            multiplied[source] |= isinstance(step, Linear) or (
-                isinstance(step, Add | Gather) and multiplied[at]
-            )
 
-    formats: list[Format] = []
-    for at, step in enumerate(steps):
-        if isinstance(step, Input):
-            form = Form.FACTOR
-        elif isinstance(step, Linear):
+    factors = {source for step in steps if _multiplies(step, public_weights) for source in step.sources}
+    while True:
+        for at, step in reversed(list(enumerate(steps))):
+            if at in factors and is_local(step):
+                factors.update(step.sources)
+        forms = _choose_forms(plan, factors, public_weights)
+        summed = {
+            at for step, form in zip(steps, forms, strict=True) if form is Form.SUM for at in step.sources
+        }
+        masked = {at for at in summed if forms[at] is Form.MASKED}
+        if masked_summands or not masked:
+            return [Format(form, width) for form, width in zip(forms, bits, strict=True)]
+        factors |= masked
+
+
+def is_local(step: Step) -> bool:
+    """Whether the step needs no message."""
+    return isinstance(step, Linear | Add | Gather)
+
+
+def _multiplies(step: Step, public_weights: bool) -> bool:
+    """Whether the step is a bilinear map of two secrets."""
+    return isinstance(step, Linear) and not public_weights
+
+
+def _choose_forms(plan: Plan, factors: set[int], public_weights: bool) -> list[Form]:
+    """`factors` are the values that must be FACTOR."""
+    forms: list[Form] = []
+    for at, step in enumerate(plan.steps):
+        if _multiplies(step, public_weights):
             form = Form.SUM
-        elif isinstance(step, Add | Gather):
-            forms = {formats[source].form for source in step.sources}
-            if isinstance(step, Add) and step.bias:
-                forms.add(Form.FACTOR)
-            form = forms.pop() if len(forms) == 1 else Form.SUM
+        elif is_local(step):
+            terms = {forms[source] for source in step.sources}
+            if step.weight_shapes() and not public_weights:
+                terms.add(Form.FACTOR)
+            form = terms.pop() if len(terms) == 1 else Form.SUM
         else:
-            form = Form.FACTOR if multiplied[at] else Form.MASKED
-        if multiplied[at] and form is not Form.FACTOR:
+            form = Form.FACTOR if at in factors else Form.MASKED
+        if at in factors and form is not Form.FACTOR:
             raise ValueError(f"The plan multiplies the product at {step.where} without rescaling it.")
-        formats.append(Format(form, bits[at]))
-    return formats
+        forms.append(form)
+    return forms
 
 
 def weight_specs(plan: Plan, formats: list[Format]) -> dict[str, Spec]:

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
 
+from secinfer.backends.mpc.bits import SharedBit
 from secinfer.backends.mpc.formats import Form, Format
-from secinfer.backends.mpc.trio.bits import SharedBit
-from secinfer.backends.mpc.trio.words import Masked, Shares
+from secinfer.backends.mpc.shares import Masked, Shares
 from secinfer.circuits.subtract import PrefixSubtractor, RippleSubtractor, Subtractor
 from secinfer.circuits.wire import all_set
 from secinfer.crypto.parameters import DIGEST_BITS
@@ -56,6 +56,20 @@ class Convert(Layer):
 
     def write(self, shares: Shares) -> None:
         _finish(shares, self._argument(shares), self.low, self.source.bits, self.result)
+
+
+@dataclass(frozen=True)
+class Admit(Layer):
+    """An input whose owner is not trusted to have kept it from `low` up to `low + 2^bits`."""
+
+    low: int
+    bits: int
+
+    def write(self, shares: Shares) -> None:
+        x = self._argument(shares)
+        shares.result(x, self.result)
+        if self.bits < self.source.bits:
+            shares.alarms(self.adder.subtract(shares, x + -self.low, self.source.bits).overflow(self.bits))
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from secinfer.backends.mpc.script.timetable import Place, Timetable
 from secinfer.backends.mpc.script.values import Value
-from secinfer.ops.stage import INSTRUCTION_FIELDS, Opcode
+from secinfer.ops.stage import DIGEST_OUTPUT, INSTRUCTION_FIELDS, Opcode
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Buffers are named by a `Route`, ("argument", slot) or ("result", slot)."""
+    """Buffers are named by a `Route`, ("argument", slot), ("result", slot) or "digest"."""
 
     code: Tensor
     inputs: list[Hashable]
@@ -52,12 +52,14 @@ class Assembler:
             if party in words and words[party].ready[party] == now:
                 self._exits[words[party]].append((len(self._outputs), None))
                 self._outputs["result", slot] = -ring_bits
+        if any(value.opcode is Opcode.DIGEST for value in self._due):
+            self._outputs["digest"] = DIGEST_OUTPUT
 
     def assemble(self) -> Stage | None:
         if not self._outputs:
             return None
         order = sorted(self._due | self._exits.keys(), key=lambda value: value.position)
-        operands = {v: v.operands if v in self._due else () for v in order}
+        operands = {v: v.operands_at(self._party) if v in self._due else () for v in order}
         last_use = {operand: value for value in order for operand in (value, *operands[value])}
         for value in order:
             if value in self._due:
@@ -73,12 +75,19 @@ class Assembler:
 
     def _compute(self, value: Value, operands: Sequence[Value], last_use: Mapping[Value, Value]) -> None:
         sources = [self._fetch(operand) for operand in operands]
+        if value.opcode is Opcode.DIGEST:
+            bits, draw, *pair = value.constants
+            self._emit(
+                Opcode.DIGEST, self._packed(operands[0], bits), self._seeds.index(tuple(pair)), bits, draw
+            )
         # A result may overwrite an operand of its own kind, which keeps the registers in cache.
         for operand in dict.fromkeys(operands):
             if last_use[operand] is value:
                 self._release(operand)
         target = self._registers[value] = self._allocate(value.rows)
         match value.opcode:
+            case Opcode.DIGEST:
+                pass
             case Opcode.COPY:
                 self._emit(Opcode.COPY, target, sources[0] + value.constants[0])
             case Opcode.CLEAR:
@@ -110,14 +119,19 @@ class Assembler:
         return target
 
     def _write(self, value: Value, buffer: int, place: Place | None) -> None:
-        source = self._fetch(value)
         if place is None:
-            self._emit(Opcode.STORE, source, buffer)
-            return
-        packed = source if place.rows == value.rows else self._scratch()
-        if packed != source:
-            self._emit(Opcode.PACK, packed, source, place.rows)
-        self._emit(Opcode.WRITE, packed, buffer, *place)
+            self._emit(Opcode.STORE, self._fetch(value), buffer)
+        else:
+            self._emit(Opcode.WRITE, self._packed(value, place.rows), buffer, *place)
+
+    def _packed(self, value: Value, bits: int) -> int:
+        """A register that holds just the value's low bits, until the next allocation."""
+        source = self._fetch(value)
+        if bits == value.rows:
+            return source
+        packed = self._scratch()
+        self._emit(Opcode.PACK, packed, source, bits)
+        return packed
 
     def _emit(self, opcode: Opcode, *fields: int) -> None:
         self._code.append([opcode.value, *fields] + [0] * (INSTRUCTION_FIELDS - 1 - len(fields)))

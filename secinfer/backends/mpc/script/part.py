@@ -16,7 +16,6 @@ class _Round:
     stage: Stage | None
     sends: dict[str, Route]
     receives: dict[str, tuple[Route, int]]
-    exchanges: bool  # whether any party does: mini-batches that share the links must count turns alike
 
 
 class Part:
@@ -29,7 +28,7 @@ class Part:
         self._word_bits = script.word_bits
         self._results = [("result", slot) for slot, (words, _) in enumerate(script.results) if party in words]
         self._rounds: list[_Round] = []
-        for now in range(timetable.rounds):
+        for now in timetable.rounds:
             routes = [
                 route for route in timetable.layouts if route.round == now and route.sender != route.receiver
             ]
@@ -40,15 +39,19 @@ class Part:
                 if route.receiver == party
             }
             stage = Assembler(timetable, party, now, seeds).assemble()
-            if stage or routes:
-                self._rounds.append(_Round(stage, sends, receives, exchanges=bool(routes)))
+            if stage or receives:
+                self._rounds.append(_Round(stage, sends, receives))
 
     def run(
         self, arguments: Sequence[Tensor], links: Links, round_keys: Tensor, nonce: int, *, offline: bool
-    ) -> list[Tensor]:
-        """The arguments have one shape, and so do the results. No nonce may be used twice with a key."""
-        shape, elements = arguments[0].shape, arguments[0].numel()
-        row = row_bytes(elements, self._word_bits)
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The results, which have the arguments' shape, and the digests of the party's checks.
+
+        `round_keys` has one line, or one for each sample. No nonce may be used twice with a key.
+        """
+        units = round_keys.shape[0]
+        shape, elements = arguments[0].shape, arguments[0].numel() // units
+        row, digests = units * row_bytes(elements, self._word_bits), []
         buffers: dict[Hashable, Tensor] = {("argument", slot): x for slot, x in enumerate(arguments)}
         for turn in self._rounds:
             if stage := turn.stage:
@@ -57,9 +60,11 @@ class Part:
                     stage.code, inputs, round_keys, nonce, elements, self._word_bits, stage.output_kinds
                 )
                 buffers.update(zip(stage.outputs, made, strict=True))
-            if turn.exchanges:
+                if "digest" in buffers:
+                    digests.append(buffers.pop("digest"))
+            if turn.sends or turn.receives:
                 sends = {peer: buffers[route] for peer, route in turn.sends.items()}
                 sizes = {peer: rows * row for peer, (_, rows) in turn.receives.items()}
                 for peer, message in links.exchange(sends, sizes, offline=offline).items():
                     buffers[turn.receives[peer][0]] = message
-        return [buffers[name].view(shape) for name in self._results]
+        return [buffers[name].view(shape) for name in self._results], digests

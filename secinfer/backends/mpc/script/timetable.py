@@ -45,7 +45,9 @@ class Timetable:
         # For each buffer, its values: the first round that reads one, the value, and its rows.
         self._carried: dict[Route, list[tuple[int, Value, int]]] = defaultdict(list)
         self._find_uses()
-        self.rounds = 1 + max(max(rounds) for uses in self._uses.values() for rounds in uses.values())
+        self.rounds = sorted(
+            {at for uses in self._uses.values() for rounds in uses.values() for at in rounds}
+        )
         # For each party and round, the values that it computes.
         self.due: dict[tuple[int, int], set[Value]] = defaultdict(set)
         for party in script.start:
@@ -62,6 +64,9 @@ class Timetable:
         for words, _ in self.script.results:
             for party, word in words.items():
                 self._uses[party][word].add(word.ready[party])
+        for side in self._needed_checks():
+            for party, at in side.ready.items():
+                self._uses[party][side].add(at)
         for value in reversed(self.script.values):
             users = {party: uses[value] for party, uses in self._uses.items() if value in uses}
             if users and (message := value.message):
@@ -70,8 +75,18 @@ class Timetable:
                 self._carried[self.source(value, message.receiver)].append((first, value, message.bits))
                 continue
             for party, rounds in users.items():
-                for operand in value.operands:
+                for operand in value.operands_at(party):
                     self._uses[party][operand].update(_computing(value, rounds))
+
+    def _needed_checks(self) -> list[Value]:
+        """Those of every message that a result or another check depends on."""
+        pending: list[Value] = [word for words, _ in self.script.results for word in words.values()]
+        needed: set[Value] = set()
+        while pending:
+            if (value := pending.pop()) not in needed:
+                needed.add(value)
+                pending += [*value.operands, *value.checks]
+        return [value for value in self.script.values if value in needed and value.opcode is Opcode.DIGEST]
 
     def _assign_rounds(self, party: int) -> None:
         uses = self._uses[party]

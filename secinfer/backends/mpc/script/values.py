@@ -27,7 +27,8 @@ class Value:
     """The result of one instruction.
 
     Besides arithmetic, `opcode` is LOAD for an argument, READ for a message, COPY for one plane of a
-    transposed word, and CLEAR for a word whose first rows are the given planes.
+    transposed word, CLEAR for a word whose first rows are the given planes, and DIGEST for one side of a
+    check.
     """
 
     def __init__(
@@ -37,15 +38,20 @@ class Value:
         self.opcode = opcode
         self.operands = operands
         self.constants = constants
-        self.rows = 1 if isinstance(self, Bit) else script.word_bits
+        self.rows = script.word_bits if isinstance(self, Word) else 1
         self.position = len(script.values)
         self.ready: dict[int, int] = {}  # for each party that can hold it, the first round in which it can
         self.message: Message | None = None
+        self.checks: list[Value] = []  # of a message: they are made if it is sent
+        self.alternatives: Mapping[int, Value] = {}  # where parties differ, each one's only operand
         script.values.append(self)
+
+    def operands_at(self, party: int) -> tuple["Value", ...]:
+        return (self.alternatives[party],) if self.alternatives else self.operands
 
 
 class Bit(Value):
-    """One bit of every element. Plain 0 and 1 mix in freely."""
+    """One bit of every element. Plain 0 and 1 mix in freely, and arithmetic is modulo 2."""
 
     def __xor__(self, other: BitLike) -> BitLike:
         if isinstance(other, int):
@@ -67,8 +73,8 @@ class Bit(Value):
             return self.operands[0]
         return self.script.compute(Bit, Opcode.NOT, (self,))
 
-    __rxor__ = __xor__
-    __rand__ = __and__
+    __rxor__ = __add__ = __radd__ = __sub__ = __rsub__ = __xor__
+    __rand__ = __mul__ = __rmul__ = __and__
 
     def word(self) -> "Word":
         """As the number 0 or 1."""
@@ -139,13 +145,31 @@ class Script:
         """A fresh uniform value, from the seed that just these parties share."""
         return self._given(kind(self, Opcode.RANDOM, (), parties), parties)
 
-    def send(self, value: V, sender: int, receiver: int, bits: int = 1) -> V:
-        """The value's low `bits` bits, which both hold from the next round on."""
+    def send(self, value: V, sender: int, receiver: int, bits: int = 1, *, after: int = 0) -> V:
+        """The value's low `bits` bits, which both hold from the next round on. It waits for round `after`."""
         sent = type(value)(self, Opcode.READ, (value,), ())
-        sent.message = Message(sender, receiver, bits, value.ready[sender])
-        arrives = value.ready[sender] + 1
+        sent.message = Message(sender, receiver, bits, max(value.ready[sender], after))
+        arrives = sent.message.round + 1
         sent.ready = {sender: arrives, receiver: max(arrives, self.start[receiver])}
         return sent
+
+    def check(self, message: Value, sides: Mapping[int, Value], bits: int, *, after: int = 0) -> None:
+        """Two parties' values agree in their low `bits` bits unless the message was altered.
+
+        Each adds its side to its digest, under the seed that just the two share.
+        """
+        draw = len(self.values)
+        for party, value in sides.items():
+            side = Value(self, Opcode.DIGEST, (value,), (bits, draw, *sorted(sides)))
+            side.ready = {party: max(value.ready[party], after)}
+            message.checks.append(side)
+
+    def either(self, words: Mapping[int, Word], bits: int) -> Word:
+        """The low `bits` bits on which the parties' words agree, as one value that they all hold."""
+        common = Word(self, Opcode.FIELD, tuple(words.values()), (bits, 0))
+        common.alternatives = words
+        common.ready = {party: word.ready[party] for party, word in words.items()}
+        return common
 
     def join(self, bits: Sequence[Bit]) -> Word:
         """The word with these bits, lowest first."""

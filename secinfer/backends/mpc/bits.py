@@ -1,6 +1,6 @@
-"""Trio's Boolean shares, as wires for `secinfer.circuits`.
+"""Boolean shares, as wires for `secinfer.circuits`.
 
-A shared bit is X ^ l, where P1 and P2 know X and the dealer P0 knows l. Any function of such bits is a
+A shared bit is X ^ l, where P1 and P2 know X and the dealer knows l. Any function of such bits is a
 polynomial in the dealer's bits, whose coefficients P1 and P2 can compute. Once the dealer has shared each
 monomial, they hold XOR shares of the result, and one swap masks it afresh. For one AND that is Trio's
 gate: a bit from the dealer, and a bit each way. Keeping the polynomial a little longer evaluates several
@@ -9,36 +9,27 @@ gates in one round, as the multi-input gates of ABY2.0 do.
 
 from dataclasses import dataclass
 
-from secinfer.backends.mpc.script.values import Bit, BitLike, Script
-
-P0, P1, P2 = 0, 1, 2
+from secinfer.backends.mpc.primitives import Primitives
+from secinfer.backends.mpc.script.values import Bit, BitLike
 
 
 class Bits:
     """The shared bits of one script. A product may depend on `fan_in` of the dealer's bits."""
 
-    def __init__(self, script: Script, fan_in: int) -> None:
-        self.script = script
+    def __init__(self, primitives: Primitives, fan_in: int) -> None:
+        self.primitives = primitives
         self.fan_in = fan_in
         # A monomial is a set of the dealer's bits, written as a bit mask.
         self._variables: dict[Bit, int] = {}
         self._products: dict[int, BitLike] = {0: 1}
-        self._dealt: dict[int, tuple[Bit, Bit]] = {}
 
     def wire(self, known: BitLike, mask: BitLike) -> "SharedBit":
-        """known ^ mask, where P1 and P2 hold the one and P0 the other."""
+        """known ^ mask, where P1 and P2 hold the one and the dealer the other."""
         if isinstance(mask, int):
             return SharedBit(self, {0: known ^ mask})
         monomial = self._variables.setdefault(mask, 1 << len(self._variables))
         self._products[monomial] = mask
         return SharedBit(self, {0: known, monomial: 1})
-
-    def swap(self, first: BitLike, second: BitLike) -> tuple[BitLike, BitLike]:
-        """From P1's and P2's XOR shares to the masked bit and its mask."""
-        script = self.script
-        pad1, pad2 = script.random(Bit, (P0, P1)), script.random(Bit, (P0, P2))
-        masked = script.send(secret(pad1 ^ first), P1, P2) ^ script.send(secret(pad2 ^ second), P2, P1)
-        return masked, pad1 ^ pad2
 
     def product(self, monomial: int) -> BitLike:
         if monomial not in self._products:
@@ -46,22 +37,9 @@ class Bits:
             self._products[monomial] = self.product(lowest) & self.product(monomial ^ lowest)
         return self._products[monomial]
 
-    def share(self, terms: dict[int, BitLike]) -> tuple[BitLike, BitLike]:
-        """P1's and P2's XOR shares of a polynomial."""
-        first: BitLike = terms.get(0, 0)
-        second: BitLike = 0
-        for monomial, coefficient in terms.items():
-            if monomial:
-                share1, share2 = self._deal(monomial)
-                first ^= coefficient & share1
-                second ^= coefficient & share2
-        return first, second
-
-    def _deal(self, monomial: int) -> tuple[Bit, Bit]:
-        if monomial not in self._dealt:
-            share1 = self.script.random(Bit, (P0, P1))
-            self._dealt[monomial] = share1, self.script.send(secret(share1 ^ self.product(monomial)), P0, P2)
-        return self._dealt[monomial]
+    def factors(self, terms: dict[int, BitLike]) -> list[tuple[BitLike, BitLike]]:
+        """A polynomial, as the primitives take it."""
+        return [(coefficient, self.product(monomial)) for monomial, coefficient in terms.items()]
 
 
 @dataclass(eq=False)
@@ -99,7 +77,7 @@ class SharedBit:
             elif monomial:
                 mask ^= self.bits.product(monomial)  # the dealer knows this term, so nobody sends it
         if mixed:
-            known, pad = self.bits.swap(*self.bits.share({0: known, **mixed}))
+            known, pad = self.bits.primitives.sum_products(Bit, self.bits.factors({0: known, **mixed}), 1)
             mask ^= pad
         self.terms = self.bits.wire(known, mask).terms
         return known, mask
@@ -115,8 +93,3 @@ def _add_term(terms: dict[int, BitLike], monomial: int, coefficient: BitLike) ->
     terms[monomial] = terms.get(monomial, 0) ^ coefficient
     if terms[monomial] == 0:
         del terms[monomial]
-
-
-def secret(bit: BitLike) -> Bit:
-    assert isinstance(bit, Bit), "a value that depends on a share is never a constant"
-    return bit

@@ -1,0 +1,84 @@
+"""Prepared samples, public weights and the cost model, for both protocols."""
+
+import random
+
+import pytest
+import torch
+
+from secinfer import Quad, Trio
+from secinfer.backends.mpc.cost import predict
+from secinfer.plan.simulator import Simulator
+from secinfer.runtime import Session
+from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.mpc.views import Cluster, small_model
+
+MIXED = ["linear strided", "relu by 11", "sums_and_moves", "maxima", "argmax", "residual_block"]
+both = pytest.mark.parametrize("protocol", [Trio, Quad])
+
+
+def assert_right(result, plan, weights, inputs):
+    expected = Simulator(plan, weights)(inputs)
+    assert torch.equal(result.out_of_range, expected.out_of_range)
+    assert all(torch.equal(a, b) for a, b in zip(result.outputs, expected.outputs, strict=True))
+
+
+@both
+@pytest.mark.parametrize("weights", ["secret", "public"])
+@pytest.mark.parametrize("ring", RINGS)
+@pytest.mark.parametrize("case", MIXED)
+def test_calls_are_right_and_cost_what_was_predicted(protocol, weights, ring, case):
+    sketch, backend = Sketch(), protocol(weights=weights, adder="ripple")
+    plan, session = CASES[case](sketch, RINGS[ring]), Session(backend)
+    inputs = sketch.samples(5)
+    result, run = session.run(plan, sketch.weights, inputs)
+    assert_right(result, plan, sketch.weights, inputs)
+    counted = [(cost.bytes, cost.rounds) for cost in (run.offline, run.online)]
+    assert counted == list(predict(backend.setting(plan), 5))
+
+    session.prepare(plan, sketch.weights, 5)
+    result, run = session.run(plan, sketch.weights, inputs)
+    session.close()
+    assert_right(result, plan, sketch.weights, inputs)
+    assert run.offline.bytes == 0
+
+
+@both
+def test_public_weights_send_fewer_bytes(protocol):
+    plan = CASES["residual_block"](Sketch(), RINGS["32-bit"])
+    secret, public = (
+        predict(protocol(weights=weights).setting(plan), 64) for weights in ("secret", "public")
+    )
+    assert all(fewer.bytes < more.bytes for fewer, more in zip(public, secret, strict=True))
+
+
+@both
+def test_prepared_samples_serve_in_any_grouping_and_any_conversation(monkeypatch, protocol):
+    monkeypatch.setattr(protocol, "piece", lambda *_: 3)
+    plan, weights, inputs = small_model(zero=False, samples=9)
+    cluster = Cluster(protocol(), plan, weights)
+    stock = cluster.prepare(7) + cluster.prepare(2)
+    for sample in stock:
+        sizes = {
+            name: sum(x.untyped_storage().nbytes() for x in held.values()) for name, held in sample.items()
+        }
+        assert sizes == protocol().prepared_bytes(plan)
+    random.Random(0).shuffle(stock)
+    for group in (slice(0, 1), slice(1, 4), slice(4, 9)):
+        some = [x[group] for x in inputs]
+        assert_right(cluster.infer(some, stock[group]), plan, weights, some)
+
+
+@both
+def test_no_two_prepared_samples_share_a_seed(protocol):
+    cluster = Cluster(protocol(), *small_model(zero=True, samples=1)[:2])
+    stock = cluster.prepare(3) + cluster.prepare(3)
+    for name in protocol.servers:
+        keys = torch.cat([sample[name]["keys"] for sample in stock])
+        assert len(keys.unique(dim=0)) == len(keys)
+    assert len(torch.stack([sample["client"]["seed"] for sample in stock]).unique(dim=0)) == len(stock)
+
+
+@pytest.mark.parametrize("option", [{"weights": "open"}, {"adder": "fast"}], ids=str)
+def test_unknown_options_are_refused(option):
+    with pytest.raises(ValueError, match="must be"):
+        Quad(**option)
