@@ -22,6 +22,13 @@ STABLE_TORCH_LIBRARY(secinfer, m) {
   m.def(
       "stage(Tensor program, Tensor[] inputs, Tensor round_keys, int nonce, int elements, int word_bits, "
       "int[] outputs) -> Tensor[]");
+  m.def("transform(Tensor x, int[] primes, bool inverse) -> Tensor");
+  m.def("multiply_accumulate(Tensor x, Tensor weights, Tensor positions, int[] primes) -> Tensor");
+  m.def("multiply_add(Tensor x, Tensor y, Tensor z, int[] moduli) -> Tensor");
+  m.def("to_residues(Tensor integers, int[] moduli) -> Tensor");
+  m.def("small_noise(Tensor random, bool ternary) -> Tensor");
+  m.def("switch_down(Tensor x, int[] primes, int bits) -> Tensor");
+  m.def("switch_up(Tensor packed, int[] primes, int bits, int count) -> Tensor");
   m.def("instruction_sets() -> str");
   m.def("use_instruction_set(int position) -> ()");
 }
