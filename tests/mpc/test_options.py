@@ -1,12 +1,14 @@
 """Prepared samples, public weights and the cost model, for both protocols."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 
 from secinfer import Quad, Trio
 from secinfer.backends.mpc.cost import predict
+from secinfer.ops.geometry import Geometry
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance.plans import CASES, RINGS, Sketch
@@ -78,7 +80,39 @@ def test_no_two_prepared_samples_share_a_seed(protocol):
     assert len(torch.stack([sample["client"]["seed"] for sample in stock]).unique(dim=0)) == len(stock)
 
 
-@pytest.mark.parametrize("option", [{"weights": "open"}, {"adder": "fast"}], ids=str)
+@both
+@pytest.mark.parametrize("weights", ["secret", "public"])
+@pytest.mark.parametrize(("rectify", "blur"), [(True, 3), (False, 3), (True, 0)])
+def test_key_bits_follow_the_simulators_law(protocol, weights, rectify, blur):
+    """The weight is even, so that a public one leaves the mask's low bits at zero."""
+    sketch, draws = Sketch(rounds_at_random=True), 4000
+    product = sketch.linear(sketch.input(1, 14), Geometry.dense(1, 1, 1), 4, bias=False)
+    sketch.weights["w0"].fill_(4)
+    sketch.steps[product] = replace(sketch.steps[product], bits=18, norm_bits=3)
+    rounded = sketch.rescale(product, 4, kept=10, rectify=rectify, blur=blur)
+    plan = sketch.plan(sketch.add((rounded,), (1 << 20,)))
+    values = torch.tensor(
+        [-8192, -2070, -2050, -2033, -700, -17, -9, -1, 0, 2, 7, 16, 999, 2030, 2047, 2060, 8191]
+    )
+    inputs = [values.repeat_interleave(draws)[:, None]]
+    results = (
+        Cluster(protocol(weights, key_bits=8), plan, sketch.weights).infer(inputs),
+        Simulator(plan, sketch.weights)(inputs),
+    )
+    for secure, simulated in zip(
+        *((r.outputs[0][:, 0] + r.out_of_range).view(-1, draws) for r in results), strict=True
+    ):
+        (outcomes, counts), (wanted, expected) = (
+            secure.unique(return_counts=True),
+            simulated.unique(return_counts=True),
+        )
+        assert torch.equal(outcomes, wanted)
+        assert (counts - expected).abs().max() < 0.07 * draws
+
+
+@pytest.mark.parametrize(
+    "option", [{"weights": "open"}, {"adder": "fast"}, {"key_bits": 1}, {"key_bits": 8.0}], ids=str
+)
 def test_unknown_options_are_refused(option):
     with pytest.raises(ValueError, match="must be"):
         Quad(**option)

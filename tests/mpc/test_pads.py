@@ -11,7 +11,17 @@ import pytest
 
 from secinfer import Quad, Trio
 from secinfer.backends.mpc.formats import Form, Format
-from secinfer.backends.mpc.layers import BIT, Adder, Admit, Convert, Larger, Release, RescaleLayer, Verdict
+from secinfer.backends.mpc.layers import (
+    BIT,
+    Adder,
+    Admit,
+    Convert,
+    KeyBitRescale,
+    Larger,
+    Release,
+    RescaleLayer,
+    Verdict,
+)
 from secinfer.backends.mpc.script.values import Script, Word
 from secinfer.backends.mpc.shares import Shares
 from secinfer.ops.stage import Opcode
@@ -24,6 +34,7 @@ LAYERS = [
         RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, True),
         RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, False),
         RescaleLayer(adder, Format(form, 13), result, 0, 13, 13, True),
+        KeyBitRescale(adder, Format(form, 28), result, 9, 12, 28, True, 4),
         Convert(adder, Format(form, 14), result, -4096),
         Release(adder, Format(form, 14), MASKED, guarded=True),
     )

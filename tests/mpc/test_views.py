@@ -118,8 +118,9 @@ def test_each_pair_of_servers_has_a_seed_of_its_own_for_each_call(monkeypatch):
     monkeypatch.setattr(os, "urandom", lambda size, real=os.urandom: drawn.append(real(size)) or drawn[-1])
     views, _ = record(Trio(), *small_model(zero=True, samples=64), calls=2)
     seeds = [m.numpy().tobytes() for view in views.values() for _, m in view if m.numpy().tobytes() in drawn]
-    # One for the weights; then for each call, one for the inputs and one for each pair. Each is sent once.
-    assert len(drawn) == len(set(drawn)) == len(seeds) == 1 + 2 * 4
+    # One for the weights; then for each call, one for the inputs, one for each pair, and one for all three.
+    assert len(drawn) == len(set(drawn)) == 1 + 2 * 5
+    assert len(seeds) == len(drawn) + 2, "only the last goes to two servers"
 
 
 def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_hash(monkeypatch):

@@ -15,7 +15,7 @@ from secinfer.backends.mpc.server import MpcServer, Shareholder
 from secinfer.backends.mpc.setting import Setting
 from secinfer.net.links import Links
 from secinfer.ops.devices import find_devices
-from secinfer.plan.program import Plan, Weights
+from secinfer.plan.program import Plan, ShortIndex, Weights
 
 # On local links, the rounds that a tree saves are worth its extra work up to about this many elements.
 _PREFIX_ELEMENTS = 40_000
@@ -28,6 +28,9 @@ class MpcBackend(Backend):
 
     `adder` is the circuit for comparisons: "ripple" sends the fewest bytes, "prefix" takes the fewest
     rounds, and "auto" picks for each layer by its size.
+
+    `key_bits=8` takes each ReLU's sign from the top 8 bits of its range, and rounds at random. It is cheaper
+    and less accurate, and `simulate` then follows the same law, not the same bits.
     """
 
     protocol: ClassVar[Protocol]
@@ -36,6 +39,7 @@ class MpcBackend(Backend):
 
     weights: Literal["secret", "public"] = "secret"
     adder: Literal["auto", "ripple", "prefix"] = "auto"
+    key_bits: int | None = None
     _devices: Sequence[str] = field(default=("cpu",), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -43,6 +47,16 @@ class MpcBackend(Backend):
             raise ValueError(f"weights must be 'secret' or 'public', not {self.weights!r}.")
         if self.adder not in ("auto", "ripple", "prefix"):
             raise ValueError(f"adder must be 'auto', 'ripple' or 'prefix', not {self.adder!r}.")
+        if self.key_bits is not None and not (isinstance(self.key_bits, int) and self.key_bits >= 2):
+            raise ValueError(f"key_bits must be None or a whole number from 2 up, not {self.key_bits!r}.")
+
+    @property
+    def rounds_at_random(self) -> bool:
+        return self.key_bits is not None
+
+    @property
+    def short_index(self) -> ShortIndex | None:
+        return None if self.key_bits is None else ShortIndex(self.key_bits)
 
     def on(self, devices: Sequence[str]) -> Self:
         return replace(self, _devices=tuple(devices))

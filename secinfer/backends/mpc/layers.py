@@ -96,6 +96,31 @@ class RescaleLayer(Layer):
 
 
 @dataclass(frozen=True)
+class KeyBitRescale(RescaleLayer):
+    """A `Rescale` that is `random`, and may have `blur`: PIGEON's key-bit ReLU, with the range check kept.
+
+    Dropping the low bits of both the masked value and the mask drops those of x plus a uniform number.
+    So the rounding takes no circuit, and only the top bits enter the subtraction.
+    """
+
+    blur: int
+
+    def write(self, shares: Shares) -> None:
+        reach, dropped, seen = (1 << self.blur) >> 1, self.shift + self.blur, self.kept - self.blur
+        x, offset = self._argument(shares), (1 << self.kept - 1) - reach
+        if self.source.form is Form.MASKED:
+            x = shares.stir(x)
+        x += offset << self.shift
+        subtractor = self.adder.subtract(shares, x.field(dropped, self.width - dropped), self.width - dropped)
+        bits = self.kept + (not self.rectify) + bool(self.blur)
+        keep = subtractor.difference(seen - 1) if self.rectify else None
+        y = shares.select(x.field(self.shift, bits) + -offset, bits, keep=keep, less=None)
+        _finish(shares, y, -reach if self.rectify else -reach - (1 << self.kept - 1), bits, self.result)
+        if self.shift + self.kept < self.width:
+            shares.alarms(subtractor.overflow(seen))
+
+
+@dataclass(frozen=True)
 class Larger(Layer):
     """The larger of two values whose difference fits `source.bits` signed bits."""
 

@@ -52,6 +52,11 @@ class Shares:
             words = {party: x.known if party in KNOWERS else x.mask for party in self.script.start}
         self.script.result(words, 8 * wanted.ring.itemsize)
 
+    def stir(self, x: Masked) -> Masked:
+        """The same value under a mask that is uniform by itself. It hides no more than before."""
+        common = self.script.random(Word, tuple(self.script.start))
+        return x + Masked(common, common)
+
     def operands(self, x: Masked, bits: int) -> tuple[list[SharedBit], list[SharedBit]]:
         """The bits of two numbers whose difference is x."""
         wire = self._bits.wire

@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.mpc.formats import Form, Format, is_local, opened_bits
-from secinfer.backends.mpc.layers import BIT, Adder, Admit, Convert, Larger, Release, RescaleLayer, Verdict
+from secinfer.backends.mpc.layers import (
+    BIT,
+    Adder,
+    Admit,
+    Convert,
+    KeyBitRescale,
+    Larger,
+    Release,
+    RescaleLayer,
+    Verdict,
+)
 from secinfer.backends.mpc.party import Party
 from secinfer.backends.mpc.setting import Setting
 from secinfer.crypto.parameters import DIGEST_BITS
@@ -78,8 +88,9 @@ class Steps:
     def _rescale(self, step: Rescale, wanted: Format) -> Tensor:
         (source,) = step.sources
         x, given = self._on_cpu(source), Format(self._formats[source].form, opened_bits(step))
+        fields = self._adder(x), given, wanted, step.shift, step.kept, step.width, step.rectify
         y, *alarms = self._party.run(
-            RescaleLayer(self._adder(x), given, wanted, step.shift, step.kept, step.width, step.rectify), x
+            KeyBitRescale(*fields, step.blur) if step.random else RescaleLayer(*fields), x
         )
         if step.checked:
             self._digest = self._party.digest(alarms, self._digest)

@@ -19,7 +19,7 @@ from secinfer.plan.program import Weights
 class TrioProtocol(Protocol):
     servers: ClassVar[tuple[str, ...]] = ("server0", "server1", "server2")
     primitives: ClassVar[type[Primitives]] = TrioPrimitives
-    groups: ClassVar[tuple[Group, ...]] = ((P0, P1), (P0, P2), (P1, P2))
+    groups: ClassVar[tuple[Group, ...]] = ((P0, P1, P2), (P0, P1), (P0, P2), (P1, P2))
     verified: ClassVar[bool] = False
 
     def deal(self, weights: Weights, specs: Mapping[str, Spec]) -> list[Weights]:
@@ -41,11 +41,18 @@ class TrioProtocol(Protocol):
         return (held[weight] for weight in specs)
 
     def agree(self, links: Links) -> list[Tensor]:
-        """The first of each pair chooses."""
-        party = self.servers.index(links.name)
-        chosen = {name: fresh_seed() for name in self.servers[party + 1 :]}
-        heard = links.exchange(chosen, dict.fromkeys(self.servers[:party], SEED_BYTES), offline=True)
-        return [*(heard[name] for name in self.servers[:party]), *chosen.values()]
+        """The first of each group chooses."""
+        party, seeds = self.servers.index(links.name), []
+        for chooser, *others in self.groups_of(party):
+            if chooser == party:
+                seeds.append(fresh_seed())
+                links.exchange({self.servers[other]: seeds[-1] for other in others}, {}, offline=True)
+            else:
+                seeds.append(links.receive(self.servers[chooser], (SEED_BYTES,), torch.uint8))
+        return seeds
 
     def agreement_traffic(self) -> list[list[Transfer]]:
-        return [[Transfer(self.servers[a], self.servers[b], SEED_BYTES, True) for a, b in self.groups]]
+        return [
+            [Transfer(self.servers[chooser], self.servers[other], SEED_BYTES, True) for other in others]
+            for chooser, *others in self.groups
+        ]
