@@ -78,6 +78,11 @@ class SecureModule(nn.Module):
         self.last_run: Run | None = None
         self.eval()
 
+    @property
+    def backend(self) -> Backend:
+        """The protocol, with its options."""
+        return self._session.backend
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with self._lock():
             self._require_open()
@@ -119,8 +124,9 @@ class SecureModule(nn.Module):
             )
         self._require_weights("save")
         shape, program = self.latest_plan()
-        backend = self._session.backend
-        saved.save(Path(folder), backend, shape.signature, program.plan, program.encoding, program.weights)
+        saved.save(
+            Path(folder), self.backend, shape.signature, program.plan, program.encoding, program.weights
+        )
 
     def latest_plan(self) -> tuple[Shape, Program]:
         """The plan that `prepare` would use, for taking a protocol's steps one at a time."""

@@ -12,7 +12,7 @@ namespace secinfer {
 constexpr int kLabelDigits = 128;
 constexpr int kLabelBytes = kLabelDigits / 8;
 constexpr int kMostPlanes = 64;
-constexpr int kMostWires = 192;
+constexpr int kMostWires = 384;
 
 // Tables are [tiles, rows, kTableTile] blocks on every device and instruction set.
 constexpr int kTableTile = 16;

@@ -9,11 +9,13 @@
 gets `tables` and `labels` and nothing else, and need not be trusted.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
@@ -22,19 +24,21 @@ from secinfer.backends.garbled.tables import StoredTables
 from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.generator import fresh_seed
 from secinfer.crypto.parameters import LABEL_BYTES, SEED_BYTES
-from secinfer.errors import ProtocolAbort
+from secinfer.errors import FormatError, ProtocolAbort
 from secinfer.frontend.signature import Signature
-from secinfer.module import SecureModule, deliver
+from secinfer.module import Program, SecureModule, deliver
 from secinfer.ops.devices import DeviceName, find_devices, free_memory
+from secinfer.plan.program import Weights
 from secinfer.quant.encoding import Encoding
 from secinfer.runtime.machine import require_memory, total_memory
 
 
 class GarbledTables(NamedTuple):
-    """All that the evaluator gets ahead of time: two flat uint8 tensors."""
+    """All that the evaluator gets ahead of time: three flat uint8 tensors."""
 
     key: Tensor  # of this circuit's hash
     rows: Tensor  # on the garbler's device, and the same bytes on any
+    choice: Tensor  # the kind of label that the garbler chose for each stretch of the plan
 
 
 class InputOwner:
@@ -66,45 +70,84 @@ class ResultOwner:
         return deliver(self._decoder.decode(labels.cpu()), self._encoding, self._signature, "cpu")
 
 
-class _Role:
+def compiled_plan(secure: SecureModule) -> tuple[Signature, Program, Garbled]:
+    """The plan that `prepare` would use, and the module's options if it is a garbled one."""
+    if not isinstance(secure, SecureModule):
+        raise TypeError(f"secure must come from secinfer.compile, not be a {type(secure).__name__}.")
+    traced, program = secure.latest_plan()
+    return traced.signature, program, secure.backend if isinstance(secure.backend, Garbled) else Garbled()
+
+
+def empty_tables(circuit: Circuit) -> StoredTables:
+    _require_room(circuit.table_bytes + circuit.working_bytes(), circuit.device, "garbling one circuit")
+    return StoredTables.empty(circuit)
+
+
+def evaluate(network: Network, key: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    circuit = network.circuit
+    key = _received(key, (SEED_BYTES,), torch.uint8, "the tables' key")
+    rows = _received(rows, (circuit.table_bytes,), torch.uint8, "the tables")
+    labels = _received(labels, (circuit.input_wires, 2), torch.int64, "the input's labels")
+    return Evaluation(network, key.cpu()).outputs(labels, StoredTables(rows.to(circuit.device)))
+
+
+def load(circuit: Circuit, weights: Weights) -> Network:
+    _require_room(circuit.working_bytes(), circuit.device, "this circuit")
+    return Network(circuit, weights)
+
+
+class Garbler:
     def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
-        if not isinstance(secure, SecureModule):
-            raise TypeError(f"secure must come from secinfer.compile, not be a {type(secure).__name__}.")
-        traced, self._quantized = secure.latest_plan()
-        self._signature = traced.signature
-        self._circuit = Circuit(self._quantized.plan, *find_devices([device]))
-        self._network = Network(self._circuit, self._quantized.weights)
+        self._signature, self._program, backend = compiled_plan(secure)
+        self._choice = backend.choice(self._program.plan)
+        circuit = backend.circuit(self._program.plan, self._choice, *find_devices([device]))
+        self._network = load(circuit, self._program.weights)
 
     @property
     def table_bytes(self) -> int:
-        return self._circuit.table_bytes
+        return self._network.circuit.table_bytes
 
-
-class Garbler(_Role):
     def garble(self) -> tuple[GarbledTables, InputOwner, ResultOwner]:
         """A fresh circuit for one sample, and what each of the other roles gets of it."""
-        free = free_memory(self._circuit.device)
-        require_memory(self.table_bytes, total_memory() if free is None else free, "garbling one circuit")
-        garbling = Garbling(self._network, self._quantized.weights, fresh_seed())
-        tables = StoredTables.empty(self._circuit)
+        tables = empty_tables(self._network.circuit)
+        garbling = Garbling(self._network, self._program.weights, fresh_seed())
         decoder = garbling.garble(tables)
         return (
-            GarbledTables(garbling.key, tables.data),
-            InputOwner(garbling.encoder, self._quantized.encoding, self._signature),
-            ResultOwner(decoder, self._quantized.encoding, self._signature),
+            GarbledTables(garbling.key, tables.data, self._choice.clone()),
+            InputOwner(garbling.encoder, self._program.encoding, self._signature),
+            ResultOwner(decoder, self._program.encoding, self._signature),
         )
 
 
-class Evaluator(_Role):
+class Evaluator:
+    """It follows the garbler's choice of labels, which may rest on another machine's timings."""
+
+    def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
+        _, program, backend = compiled_plan(secure)
+        (found,) = find_devices([device])
+        self._stretches = len(backend.layout(program.plan).stretches)
+
+        @lru_cache(maxsize=1)
+        def network(choice: tuple[int, ...]) -> Network:
+            circuit = backend.circuit(program.plan, torch.tensor(choice, dtype=torch.uint8), found)
+            return load(circuit, program.weights)
+
+        self._network = network
+
     def evaluate(self, tables: GarbledTables, labels: Tensor) -> Tensor:
         """From the input's labels to the output's."""
-        key, rows = tables
-        key = _received(key, (SEED_BYTES,), torch.uint8, "the tables' key")
-        rows = _received(rows, (self.table_bytes,), torch.uint8, "the tables")
-        labels = _received(labels, (self._circuit.input_wires, 2), torch.int64, "the input's labels")
-        return Evaluation(self._network, key.cpu()).outputs(
-            labels, StoredTables(rows.to(self._circuit.device))
-        )
+        key, rows, choice = tables
+        choice = _received(choice, (self._stretches,), torch.uint8, "the tables' choice")
+        try:
+            network = self._network(tuple(choice.tolist()))
+        except FormatError as error:
+            raise ProtocolAbort(str(error)) from error
+        return evaluate(network, key, rows, labels)
+
+
+def _require_room(needed: int, device: torch.device, job: str) -> None:
+    free = free_memory(device)
+    require_memory(needed, total_memory() if free is None else free, job)
 
 
 def _received(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:

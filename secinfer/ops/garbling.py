@@ -34,10 +34,11 @@ class Gate(IntEnum):
 
 
 class Labels(NamedTuple):
-    """A whole layer's labels, in either form or in both."""
+    """A whole layer's labels, in any of three forms."""
 
     digits: Tensor | None = None  # a ring tensor [128, elements], so that digits pass for a batch's samples
     wires: Tensor | None = None  # int64 [bits, elements, 2], lowest bit first
+    residues: Tensor | None = None  # uint8 [digits, elements], which only `secinfer.ops.residues` takes
 
 
 class GateCall(NamedTuple):
@@ -54,11 +55,11 @@ class GateCall(NamedTuple):
 
 def garble(offset: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
     """Fill the table, and the result's zero labels. `offset` is int64 [MOST_PLANES, 2]: its bit planes."""
-    kernels.garble.default(offset, *call, *source, *result)
+    kernels.garble.default(offset, *call, source.digits, source.wires, result.digits, result.wires)
 
 
 def evaluate(call: GateCall, source: Labels, result: Labels) -> None:
-    kernels.evaluate.default(*call, *source, *result)
+    kernels.evaluate.default(*call, source.digits, source.wires, result.digits, result.wires)
 
 
 @fakes("garble", "evaluate")

@@ -102,7 +102,8 @@ class Lowering:
         bias = None if node.bias is None else _round(node.bias, unit)
         bias_name = None if bias is None else self.plan.keep("bias", bias)
         name, norm = self.plan.keep("weight", weight), norm_bits(weight)
-        step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, norm_bits=norm)
+        widths = {"norm_bits": norm, "weight_bits": int(largest(weight)).bit_length() + 1}
+        step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, **widths)
         return self.plan.emit(
             step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
         )

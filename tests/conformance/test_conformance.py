@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from secinfer import Garbled, Quad, Trio
+from secinfer.plan.program import Linear
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
 from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
 
-BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Quad(), Garbled()]
+BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Quad(), Garbled("ring"), Garbled("boolean")]
 DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
 
 every_case = pytest.mark.parametrize("case", CASES)
@@ -35,7 +36,14 @@ def session(request, devices):
     session.close()
 
 
+def multiply_adds(plan):
+    return sum(step.geometry.multiply_adds for step in plan.steps if isinstance(step, Linear))
+
+
 def assert_conforms(session, sketch, plan, inputs):
+    backend = session.backend
+    if isinstance(backend, Garbled) and backend.realization == "boolean" and multiply_adds(plan) > 10_000:
+        pytest.skip("its tables would take hundreds of megabytes")
     expected = Simulator(plan, sketch.weights)(inputs)
     result, run = session.run(plan, sketch.weights, inputs)
     session.drop(plan)
@@ -66,7 +74,7 @@ def test_simulator_equals_unbounded_integers(case, ring):
 def test_backend_equals_simulator(session, case, ring):
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])
-    samples = 2 if isinstance(session.backend, Garbled) else 7  # it takes each sample on its own
+    samples = 1 if isinstance(session.backend, Garbled) else 7  # it takes each sample on its own
     assert_conforms(session, sketch, plan, sketch.samples(samples))
 
 

@@ -13,13 +13,12 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer import Garbled, Quad, Trio
 from secinfer.backends.garbled import backend as garbled_backend
-from secinfer.backends.garbled import walk
-from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.owners import Decoder
 from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
 from secinfer.backends.mpc.quad.protocol import QuadProtocol
 from secinfer.net.links import Links
+from secinfer.ops import ring as ring_ops
 from secinfer.plan.program import Gather, Linear, Result
 from tests.conformance.plans import CASES, RINGS, Sketch
 
@@ -88,18 +87,22 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
 @pytest.mark.parametrize("case", CASES)
 def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatch, case):
     monkeypatch.setattr(garbled_backend, "find_devices", lambda name: (CARD,))
-    monkeypatch.setattr(walk, "_width", lambda weight: 64)  # fake weights have no values
+    monkeypatch.setattr(ring_ops, "require_width", lambda *_: None)  # fake weights have no values
     monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))
     sketch = Sketch()
-    plan, inputs, backend = CASES[case](sketch, RINGS["32-bit"]), sketch.samples(1), Garbled().on([str(CARD)])
-    Circuit(plan)  # so that the programs in the gadgets' cache are real
+    plan, inputs, backend = (
+        CASES[case](sketch, RINGS["32-bit"]),
+        sketch.samples(1),
+        Garbled("ring").on([str(CARD)]),
+    )
+    held = backend.deal(plan, sketch.weights)  # now, so that the programs in the gadgets' cache are real
     with FakeTensorMode(allow_non_fake_inputs=True):
         with Placement() as evaluator:
-            server = backend.server(plan, "server0", sketch.weights)(Void("server0"))
+            server = backend.server(plan, "server0", held["server0"])(Void("server0"))
             server.infer(1, server.prepare(1))
             server.infer(1, ())
         with Placement() as garbler:
-            client = backend.client(plan, sketch.weights, Void("client"))
+            client = backend.client(plan, held["client"], Void("client"))
             client.infer(inputs, client.prepare(1))
             client.infer(inputs, ())
     assert evaluator.devices["secinfer::evaluate"] == garbler.devices["secinfer::garble"] == {CARD}

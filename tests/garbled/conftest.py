@@ -19,5 +19,5 @@ def model():
 
 @pytest.fixture
 def secure(model, images):
-    with secinfer.compile(model, images, backend="garbled") as module:
+    with secinfer.compile(model, images, backend=secinfer.Garbled("ring")) as module:
         yield module

@@ -2,7 +2,7 @@
 
 import torch
 
-from secinfer.backends.garbled.circuit import Circuit
+from secinfer import Garbled
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.tables import StoredTables
@@ -29,9 +29,14 @@ def blocks(tensor):
     return [int.from_bytes(data[at : at + 16], "little") for at in range(0, len(data), 16)]
 
 
+def circuit_of(plan, realization="ring", device=CPU):
+    backend = Garbled(realization, objective="size")
+    return backend.circuit(plan, backend.choice(plan), device)
+
+
 class Sample:
-    def __init__(self, sketch, plan, number=0, garbling=Garbling, device=CPU):
-        self.circuit = Circuit(plan, device)
+    def __init__(self, sketch, plan, number=0, garbling=Garbling, device=CPU, realization="ring"):
+        self.circuit = circuit_of(plan, realization, device)
         self.network = Network(self.circuit, sketch.weights)
         self.garbling = garbling(self.network, sketch.weights, seed(number))
         self.tables = torch.zeros(self.circuit.table_bytes, dtype=torch.uint8, device=device)

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secinfer.backends.garbled import gadgets
 from secinfer.backends.garbled.circuit import Layer
-from secinfer.backends.garbled.forms import Form
+from secinfer.backends.garbled.forms import WIRES, Form
 from secinfer.backends.garbled.program import Tracer
 from secinfer.ops import aes, garbling
 from secinfer.ops.devices import CPU
@@ -115,13 +115,19 @@ def test_conversions_take_fewer_rows_than_ables(k):
 
 
 def test_a_relu_costs_one_and_for_each_bit_above_the_shift_but_two():
-    relu = gadgets.rescale(None, 24, 8, 11, True, gadgets.WIRES)
+    relu = gadgets.rescale(None, 24, 8, 11, True, WIRES)
     assert relu.rows == gadgets.decompose(24).rows + 2 * (24 - 8 - 2)
 
 
 def test_the_ops_pass_opcheck():
     call, result = layer_call(gadgets.compose(gadgets.Number(3, True), Form(9, wires=True)))
-    arguments = (*call, *Labels(wires=random_blocks(3, ELEMENTS, number=5)), *(x.zero_() for x in result))
+    arguments = (
+        *call,
+        None,
+        random_blocks(3, ELEMENTS, number=5),
+        result.digits.zero_(),
+        result.wires.zero_(),
+    )
     torch.library.opcheck(kernels.garble.default, (OFFSET, *arguments))
     torch.library.opcheck(kernels.evaluate.default, arguments)
 
@@ -130,7 +136,7 @@ def test_the_ops_pass_opcheck():
     "gate",
     [
         (13, 0, 0, 0),
-        (Gate.XOR, 192, 0, 0),
+        (Gate.XOR, 384, 0, 0),
         (Gate.XOR, 0, -1, 0),
         (Gate.LOAD, 0, 3, -1),
         (Gate.LOAD, 0, 0, 0),

@@ -11,7 +11,6 @@ import secinfer
 from benchmarks import models
 from secinfer import ProtocolAbort, ResourceError, SecinferError
 from secinfer.backends.garbled import tables
-from secinfer.backends.garbled.circuit import Circuit
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.memory import MemoryLinks
 from secinfer.runtime import session
@@ -40,7 +39,7 @@ def wiretap(monkeypatch):
 def test_prepared_equals_streamed_and_the_predicted_bytes(case, ring):
     sketch, running = Sketch(), session.Session(secinfer.Garbled())
     plan = CASES[case](sketch, RINGS[ring])
-    circuit, inputs = Circuit(plan), sketch.samples(2)
+    circuit, inputs = running.backend.circuit(plan, running.backend.choice(plan)), sketch.samples(2)
     streamed, _ = running.run(plan, sketch.weights, inputs)
     offline = running.prepare(plan, sketch.weights, 2)
     prepared, run = running.run(plan, sketch.weights, inputs)

@@ -14,7 +14,6 @@ import torch
 
 from secinfer import ProtocolAbort, SecinferError
 from secinfer.backends.garbled import tables as table_module
-from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.owners import fingerprint
 from secinfer.backends.garbled.tables import OutgoingTables, StoredTables
@@ -24,7 +23,7 @@ from secinfer.ops.geometry import Geometry
 from secinfer.plan.program import Gather
 from secinfer.plan.simulator import Simulator
 from tests.conformance.plans import CASES, Sketch
-from tests.garbled.sample import Sample, blocks, seed, small_network
+from tests.garbled.sample import Sample, blocks, circuit_of, seed, small_network
 from tests.garbled.test_view import extend
 
 X = [torch.tensor([3, -2, 1, 0])]
@@ -53,16 +52,15 @@ def test_no_pad_is_used_twice_even_for_the_same_label():
 
 @pytest.mark.parametrize("case", ["maxima", "argmax", "residual_block"])
 def test_layers_share_no_tweak(case):
-    circuit = Circuit(CASES[case](Sketch(), 10))
-    layers = itertools.chain(*circuit.steps, *circuit.releases, circuit.verdict)
-    tweaks = [layer.first_tweak + row for layer in layers for row in range(layer.program.rows)]
+    circuit = circuit_of(CASES[case](Sketch(), 10))
+    tweaks = [layer.first_tweak + row for layer in circuit.layers for row in range(layer.program.rows)]
     tweaks.append(circuit.fingerprint.first_tweak)
     assert len(set(tweaks)) == len(tweaks)
 
 
 def test_every_multiple_of_the_offset_has_120_bits_of_entropy_and_each_circuit_its_own_key():
     sketch, plan = small_network()
-    network = Network(Circuit(plan), sketch.weights)
+    network = Network(circuit_of(plan), sketch.weights)
     garblings = [Garbling(network, sketch.weights, seed(number)) for number in range(150)]
     # Any nonzero multiple modulo 2^k fixes 2^(k-1) times the offset: the lowest bit of each digit.
     poorest = [sum((d & 1) << i for i, d in enumerate(g._offset_digits.tolist())) for g in garblings]
@@ -133,7 +131,7 @@ def test_tables_streamed_in_parts_are_the_stored_ones(monkeypatch):
     """Or a part could start its tweaks again, and both sides would still agree."""
     monkeypatch.setattr(table_module, "_PART_BYTES", 1)
     sketch = Sketch()
-    circuit = Circuit(sketch.plan(sketch.rescale(sketch.input(48, 9), 2, kept=4, rectify=True)))
+    circuit = circuit_of(sketch.plan(sketch.rescale(sketch.input(48, 9), 2, kept=4, rectify=True)))
     network, links, stored = Network(circuit, {}), mock.Mock(), StoredTables.empty(circuit)
     for tables in (stored, OutgoingTables(links, "evaluator", circuit.device)):
         Garbling(network, {}, seed(0)).garble(tables)

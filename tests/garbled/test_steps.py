@@ -49,9 +49,11 @@ def test_a_refused_input_leaves_the_circuit_unused_and_an_accepted_one_does_not(
 def test_material_of_the_wrong_size_or_type_aborts(secure, images):
     evaluator, (tables, input_owner, result_owner) = Evaluator(secure), Garbler(secure).garble()
     labels = input_owner.encode(images[:1])
-    for wrong in tables._replace(rows=tables.rows[1:]), tables._replace(key=tables.key.long()):
+    for wrong in {"rows": tables.rows[1:]}, {"key": tables.key.long()}, {"choice": tables.choice[1:]}:
         with pytest.raises(ProtocolAbort, match="must be a"):
-            evaluator.evaluate(wrong, labels)
+            evaluator.evaluate(tables._replace(**wrong), labels)
+    with pytest.raises(ProtocolAbort, match="choice of labels"):
+        evaluator.evaluate(tables._replace(choice=tables.choice + 1), labels)
     with pytest.raises(ProtocolAbort, match="input's labels"):
         evaluator.evaluate(tables, labels[1:])
     answer = evaluator.evaluate(tables, labels)
@@ -63,15 +65,18 @@ def test_material_of_the_wrong_size_or_type_aborts(secure, images):
 def test_tables_cut_from_a_larger_buffer_work(secure, images):
     tables, input_owner, result_owner = Garbler(secure).garble()
     received = torch.cat([torch.zeros(3, dtype=torch.uint8), *tables])[3:]
-    tables = received[:16], received[16:]
+    tables = received.split([len(part) for part in tables])
     y = result_owner.decode(Evaluator(secure).evaluate(tables, input_owner.encode(images[:1])))
     assert torch.equal(y, secure.simulate(images[:1]))
 
 
 def test_tables_that_cannot_fit_are_refused(secure, monkeypatch):
+    garbler = Garbler(secure)
     monkeypatch.setattr(garbling.steps, "total_memory", lambda: 1000)
     with pytest.raises(ResourceError, match="garbling one circuit"):
-        Garbler(secure).garble()
+        garbler.garble()
+    with pytest.raises(ResourceError, match="this circuit"):
+        Garbler(secure)
 
 
 def test_a_role_needs_a_compiled_module(model):

@@ -83,7 +83,8 @@ def leaks(basis, x):
 @pytest.fixture(scope="module")
 def relu():
     sketch = Sketch()
-    checked = sketch.rescale(sketch.input(ELEMENTS, BITS), 1, kept=3, rectify=True)
+    digits = sketch.add((sketch.input(ELEMENTS, BITS),), (1,))  # so that the view has both conversions
+    checked = sketch.rescale(digits, 1, kept=3, rectify=True)
     sample = Sample(sketch, sketch.plan(sketch.gather((checked,), 1, 1)), garbling=RecordingGarbling)
     (x,) = sketch.samples(1)
     evaluation = RecordingEvaluation(sample.network, sample.garbling.key)

@@ -1,26 +1,48 @@
-"""A plan as layers of gates, each with its own tweaks and place in the tables. All of it is public."""
+"""A circuit: a list of stages over numbered slots of labels, with their tweaks and places in the tables.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+All of it is public, and cheap to make: a stage's weights and indices are laid out only when it is loaded. So
+the planner learns what a choice costs by building it.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.garbled import gadgets
-from secinfer.backends.garbled.forms import Form, choose_forms, decomposed_bits, is_linear, reads_digits
-from secinfer.backends.garbled.gadgets import WIRES, Number
+from secinfer.backends.garbled.forms import Number
 from secinfer.backends.garbled.program import Program
+from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
 from secinfer.ops.ring import ring_for
-from secinfer.plan.program import Argmax, Input, Max, Plan, Rescale, Step
+from secinfer.plan.program import Weights
 
-_MOST_WAYS = 16  # that one element folds; more go through a tree of layers
+Slot: TypeAlias = int
+Run: TypeAlias = Callable[..., Sequence[Tensor]]
+"""From a `Side` and a stage's sources to its results."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """Secret integers, and the slots of their labels in each form that they have."""
+
+    size: int
+    number: Number
+    wires: Slot | None = None
+    digits: Slot | None = None
+    planes: int = 0  # the digits are modulo 2^planes
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One program for every element."""
+
     program: Program
     elements: int
     index: Tensor | None
@@ -53,79 +75,158 @@ class Layer:
         )
 
 
-class Circuit:
-    """In each chain of layers, one reads what the one before it gave."""
+class Side(ABC):
+    """What the garbler and the evaluator do differently. Only the garbler knows the biases."""
 
-    def __init__(self, plan: Plan, device: torch.device = CPU) -> None:
-        self.plan, self.device, self.forms = plan, device, choose_forms(plan)
-        self.outputs = [plan.steps[output] for output in plan.outputs]
+    @abstractmethod
+    def run_layer(self, layer: Layer, source: Labels) -> Labels: ...
+
+    @abstractmethod
+    def add_bias(self, digits: Tensor, name: str) -> None: ...
+
+    @abstractmethod
+    def bias_wires(self, name: str, size: int, bits: int) -> Tensor: ...
+
+
+class Stage(NamedTuple):
+    load: Callable[[Weights, torch.device], Run]
+    result_bytes: Sequence[int]  # of each result
+    work: Mapping[Work, int]
+    loaded_bytes: int = 0
+
+
+class Instruction(NamedTuple):
+    stage: Stage
+    sources: Sequence[Slot]
+    results: range
+
+
+class Index(NamedTuple):
+    """Makes the int32 [rows, elements] that say whose wires each element of a layer reads."""
+
+    rows: int
+    make: Callable[[Weights], Tensor]
+
+
+def wire_bytes(size: int, bits: int) -> int:
+    return size * bits * LABEL_BYTES
+
+
+def digit_bytes(size: int, planes: int) -> int:
+    return size * LABEL_DIGITS * ring_for(planes).itemsize
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.instructions: list[Instruction] = []
+        self.layers: list[Layer] = []
+        self.checks: list[Value] = []  # wires that are all set if the sample is in range
+        self.slot_bytes: list[int] = []
+        self.work = Counter[Work]()
         self.table_bytes = self._tweaks = 0
-        self.steps = [self._chain(step, form) for step, form in zip(plan.steps, self.forms, strict=True)]
-        self.releases = [self._to_wires(step) for step in self.outputs]
-        self.verdict = self._verdict() if plan.checked else []
-        self.input_wires = sum(step.bits * step.size for step in plan.inputs)
-        self.output_wires = sum(step.bits * step.size for step in self.outputs) + plan.checked
-        self.fingerprint = self._place(gadgets.fingerprint(), self.output_wires)
 
-    def _place(self, program: Program, elements: int, index: Tensor | None = None) -> Layer:
-        index = None if index is None else index.to(self.device)
-        layer = Layer(program, elements, index, self._tweaks, self.table_bytes)
+    def input(self, size: int, number: Number) -> Value:
+        self.inputs.append(Value(size, number, wires=len(self.slot_bytes)))
+        self.slot_bytes.append(wire_bytes(size, number.bits))
+        return self.inputs[-1]
+
+    def add(self, stage: Stage, *sources: Slot | None) -> range:
+        present = [slot for slot in sources if slot is not None]
+        assert len(present) == len(sources), "a value is converted to every form that is read"
+        results = range(len(self.slot_bytes), len(self.slot_bytes) + len(stage.result_bytes))
+        self.instructions.append(Instruction(stage, present, results))
+        self.slot_bytes += stage.result_bytes
+        self.work.update({**stage.work, Work.STAGE: 1})
+        return results
+
+    def move(self, function: Callable[..., Tensor], result_bytes: int, *sources: Slot | None) -> Slot:
+        """Both sides do the same to their labels, with no table."""
+        work = {Work.MOVED_BYTE: result_bytes}
+        stage = Stage(lambda *_: lambda _, *labels: [function(*labels)], [result_bytes], work)
+        return self.add(stage, *sources)[0]
+
+    def place(self, program: Program, elements: int) -> Layer:
+        self.layers.append(layer := Layer(program, elements, None, self._tweaks, self.table_bytes))
         self._tweaks += program.rows
         self.table_bytes += layer.tiles * layer.tile_bytes
         return layer
 
-    def _chain(self, step: Step, form: Form) -> list[Layer]:
-        match step:
-            case Input() if form.planes:
-                return [self._place(gadgets.compose(_number(step), form), step.size)]
-            case Rescale():
-                source = self.plan.steps[step.sources[0]]
-                wires = None if reads_digits(step, source) else _number(source)
-                program = gadgets.rescale(
-                    wires, decomposed_bits(step), step.shift, step.kept, step.rectify, form
-                )
-                return [self._place(program, step.size)]
-            case Max() | Argmax():
-                return self._tournament(step, form)
-        return []
+    def gates(
+        self,
+        program: Program,
+        elements: int,
+        number: Number,
+        index: Index | None = None,
+        *,
+        checked: bool = False,
+        **sources: Slot | None,
+    ) -> Value:
+        """Run a program on the sources, which are named as in `Labels`.
 
-    def _to_wires(self, step: Step) -> list[Layer]:
-        return [self._place(gadgets.decompose(step.bits), step.size)] if is_linear(step) else []
+        If `checked`, its last wire says that the element is in range. If its other wires hold several
+        numbers, their bits take turns, and the result has all elements' first numbers first.
+        """
+        layer, stored = self.place(program, elements), program.wires - checked
+        size = elements * max(1, stored // number.bits)
+        gives = {
+            "digits": (program.planes, digit_bytes(elements, program.planes)),
+            "wires": (stored, wire_bytes(elements, stored)),
+            "check": (checked, wire_bytes(elements, 1)),
+        }
+        result_bytes = {name: nbytes for name, (given, nbytes) in gives.items() if given}
 
-    def _tournament(self, step: Max | Argmax, form: Form) -> list[Layer]:
-        source = self.plan.steps[step.sources[0]]
-        layers, number = self._to_wires(source), _number(source)
-        attach = label_bits = step.bits if isinstance(step, Argmax) else 0
-        for index in _tree(step.index):
-            ways, elements = index.shape
-            if attach and isinstance(step, Argmax):
-                index = torch.cat([index, _grouped(step.labels)])
-            gives, keep = (form, label_bits) if elements == step.size else (WIRES, 0)
-            layers.append(self._place(gadgets.largest(number, ways, gives, attach, keep), elements, index))
-            number, attach = Number(number.bits + attach, number.signed), 0
-        return layers
+        def load(weights: Weights, device: torch.device) -> Run:
+            loaded = replace(layer, index=index.make(weights).to(device)) if index else layer
 
-    def _verdict(self) -> list[Layer]:
-        """From a wire for each checked value to the one that says all were in range."""
-        checks = sum(step.size for step in self.plan.steps if isinstance(step, Rescale) and step.checked)
-        levels = _tree(torch.arange(checks, dtype=torch.int32)[:, None])
-        return [self._place(gadgets.conjunction(len(index)), index.shape[1], index) for index in levels]
+            def run(side: Side, *labels: Tensor) -> list[Tensor]:
+                digits, wires, _ = side.run_layer(loaded, Labels(**dict(zip(sources, labels, strict=True))))
+                results = [digits]
+                if wires is not None and stored:
+                    results.append(wires[:stored].view(number.bits, size, 2))
+                if wires is not None and checked:
+                    results.append(wires[stored:].clone() if stored else wires)  # it is kept to the end
+                return [result for result in results if result is not None]
 
+            return run
 
-def _number(step: Step) -> Number:
-    return Number(step.bits, step.signed)
-
-
-def _tree(index: Tensor) -> Iterator[Tensor]:
-    """The index of each level of a fold over this index's rows."""
-    size = index.shape[1]
-    yield (index := _grouped(index))
-    while index.shape[1] > size:
-        yield (index := _grouped(torch.arange(index.shape[1], dtype=torch.int32).view(-1, size)))
+        work = {unit: count * layer.tiles * TABLE_TILE for unit, count in program.work.items()}
+        stage = Stage(load, [*result_bytes.values()], work, 4 * index.rows * elements if index else 0)
+        slots = dict(zip(result_bytes, self.add(stage, *sources.values()), strict=True))
+        if checked:
+            self.checks.append(Value(elements, Number(1, signed=False), wires=slots.pop("check")))
+        return Value(size, number, planes=program.planes, **slots)
 
 
-def _grouped(index: Tensor) -> Tensor:
-    """[ways, size] as [few ways, groups x size]. The last way fills any gap: max and AND allow repeats."""
-    groups = -(-len(index) // _MOST_WAYS)
-    ways = -(-len(index) // groups)
-    return index[torch.arange(ways * groups).clamp(max=len(index) - 1)].view(ways, -1)
+class Circuit:
+    """Its inputs and outputs are Boolean wires, whatever is between them."""
+
+    def __init__(
+        self, builder: Builder, outputs: Sequence[Value], in_range: Value | None, device: torch.device = CPU
+    ) -> None:
+        self.inputs, self.outputs, self.checked = builder.inputs, outputs, in_range is not None
+        self.instructions, self.layers, self.device = builder.instructions, builder.layers, device
+        ends = [*outputs, *([in_range] if in_range else [])]
+        self.released = [x.wires for x in ends if x.wires is not None]
+        assert len(self.released) == len(ends), "outputs are converted to wires"
+        self.input_wires = sum(x.size * x.number.bits for x in self.inputs)
+        self.output_wires = sum(x.size * x.number.bits for x in ends)
+        self.fingerprint = builder.place(gadgets.fingerprint(), self.output_wires)
+        self.table_bytes, self.work, self._slot_bytes = builder.table_bytes, builder.work, builder.slot_bytes
+
+    def last_uses(self) -> list[list[Slot]]:
+        """For each instruction, the slots that nothing needs once it has run."""
+        last = {slot: at for at, i in enumerate(self.instructions) for slot in (*i.sources, *i.results)}
+        finished: list[list[Slot]] = [[] for _ in self.instructions]
+        for slot in last.keys() - self.released:
+            finished[last[slot]].append(slot)
+        return finished
+
+    def working_bytes(self) -> int:
+        """Roughly what one side needs beside the tables."""
+        live = peak = sum(self._slot_bytes[: len(self.inputs)])
+        for (stage, _, _), finished in zip(self.instructions, self.last_uses(), strict=True):
+            size = sum(stage.result_bytes)
+            peak = max(peak, live + 2 * size + stage.loaded_bytes)  # either may need a copy on its way
+            live += size - sum(self._slot_bytes[slot] for slot in finished)
+        return peak + sum(stage.loaded_bytes for stage, _, _ in self.instructions)

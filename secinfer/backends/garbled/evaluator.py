@@ -1,5 +1,6 @@
 """The evaluator's side: it holds one label of each wire, and never learns what any of them means."""
 
+import torch
 from torch import Tensor
 
 from secinfer.backends.garbled.walk import Walk
@@ -11,5 +12,8 @@ class Evaluation(Walk):
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
         garbling.evaluate(call, source, result)
 
-    def _add_bias(self, digits: Tensor, name: str) -> None:
+    def add_bias(self, digits: Tensor, name: str) -> None:
         """The garbler has folded it into the labels of zero. The evaluator gets no label for a constant."""
+
+    def bias_wires(self, name: str, size: int, bits: int) -> Tensor:
+        return torch.zeros(bits, size, 2, dtype=torch.int64, device=self._circuit.device)

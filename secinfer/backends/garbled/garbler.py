@@ -36,10 +36,15 @@ class Garbling(Walk):
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
         garbling.garble(self._offset_planes, call, source, result)
 
-    def _add_bias(self, digits: Tensor, name: str) -> None:
+    def add_bias(self, digits: Tensor, name: str) -> None:
         """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move."""
         bias, offset = self._weights[name].to(digits), self._offset_digits.to(digits)
         digits.view(LABEL_DIGITS, -1, len(bias)).sub_(offset[:, None, None] * bias)
+
+    def bias_wires(self, name: str, size: int, bits: int) -> Tensor:
+        """The evaluator's labels are all zeros, so the label of zero is the offset where a bit is set."""
+        masks = -(self._weights[name].long() >> torch.arange(bits)[:, None] & 1)
+        return (masks[:, :, None] & self._offset).to(self._circuit.device)
 
 
 def _digits(planes: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class Encoder:
     """Both labels of every input wire. Two inputs' labels together give away the offset, so it works once."""
 
     def __init__(self, circuit: Circuit, zeros: Tensor, offset: Tensor) -> None:
-        self._inputs = circuit.plan.inputs
+        self._inputs = circuit.inputs
         self._unused = {os.getpid(): (zeros, offset)}  # a forked child finds nothing under its own number
 
     def surrender(self) -> tuple[Tensor, Tensor]:
@@ -35,8 +35,8 @@ class Encoder:
         """[wires, 2] labels for a [size] integer tensor for each input."""
         zeros, offset = self.surrender()
         bits = [
-            (x >> torch.arange(step.bits)[:, None]).flatten()
-            for x, step in zip(sample, self._inputs, strict=True)
+            (x >> torch.arange(value.number.bits)[:, None]).flatten()
+            for x, value in zip(sample, self._inputs, strict=True)
         ]
         return zeros ^ (-(torch.cat(bits)[:, None] & 1) & offset)
 
@@ -62,14 +62,14 @@ class Decoder:
                 "the evaluator returned a label that this circuit cannot give. A table or a label was "
                 "changed, or the result belongs to another circuit"
             )
-        steps, checked = self._circuit.outputs, self._circuit.plan.checked
-        *parts, in_range = is_one.long().split([*(step.bits * step.size for step in steps), int(checked)])
+        values, checked = self._circuit.outputs, self._circuit.checked
+        *parts, in_range = is_one.long().split([*(x.number.bits * x.size for x in values), int(checked)])
         valid = in_range.prod()
         outputs = []
-        for bits, step in zip(parts, steps, strict=True):
-            weights = 1 << torch.arange(step.bits)
-            weights[-1] *= -1 if step.signed else 1
-            outputs.append((bits.view(step.bits, -1) * weights[:, None]).sum(0, keepdim=True) * valid)
+        for bits, x in zip(parts, values, strict=True):
+            weights = 1 << torch.arange(x.number.bits)
+            weights[-1] *= -1 if x.number.signed else 1
+            outputs.append((bits.view(len(weights), -1) * weights[:, None]).sum(0, keepdim=True) * valid)
         return Result(outputs, (valid == 0)[None])
 
 

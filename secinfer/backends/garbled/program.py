@@ -1,14 +1,26 @@
 """Traces a gadget, once, to the list of gates that the garbler's and the evaluator's kernels both run."""
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from secinfer.backends.garbled.work import Work
 from secinfer.ops.garbling import Gate
+
+_WORK = {
+    Gate.LOAD: Work.MOVED_WIRE,
+    Gate.STORE: Work.MOVED_WIRE,
+    Gate.PUBLIC: Work.MOVED_WIRE,
+    Gate.AND: Work.AND_GATE,
+    Gate.LOAD_LABEL: Work.RING_LABEL,
+    Gate.STORE_LABEL: Work.RING_LABEL,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,19 +29,38 @@ class Program:
     rows: int  # of the table, for each element
     wires: int  # how many Boolean wires the result has
     planes: int  # the result's digits are modulo 2^planes, or it has none
+    work: Mapping[Work, int]  # for each element
 
 
-@dataclass(frozen=True, eq=False)
 class Wire:
-    tracer: "Tracer"
+    """A gate with a constant, or with the same wire twice, is worked out here and takes no row."""
+
+    __slots__ = ("tracer",)
+
+    def __init__(self, tracer: "Tracer") -> None:
+        self.tracer = tracer
 
     def __xor__(self, other: "Wire") -> "Wire":
-        return self.tracer.make(Gate.XOR, self, other)
+        tracer = self.tracer
+        if self is other:
+            return tracer.constant(False, self)
+        if self in tracer.constants:
+            self, other = other, self
+        if other in tracer.constants:
+            return ~self if tracer.constants[other] else self
+        return tracer.make(Gate.XOR, self, other)
 
     def __and__(self, other: "Wire") -> "Wire":
-        return self.tracer.make(Gate.AND, self, other)
+        tracer = self.tracer
+        if self in tracer.constants:
+            self, other = other, self
+        if other in tracer.constants:
+            return self if tracer.constants[other] else other
+        return self if self is other else tracer.make(Gate.AND, self, other)
 
     def __invert__(self) -> "Wire":
+        if self in self.tracer.constants:
+            return self.tracer.constant(not self.tracer.constants[self], self)
         return self.tracer.make(Gate.NOT, self)
 
 
@@ -40,38 +71,34 @@ class _Traced(NamedTuple):
     b: Wire | int
     makes_wire: bool = False
 
-    @property
-    def rows(self) -> int:
-        if self.kind in (Gate.ADD, Gate.SUBTRACT):
-            assert isinstance(self.a, int)
-            assert isinstance(self.b, int)
-            return self.b - self.a - 1
-        return 2 if self.kind is Gate.AND else 0
-
-    @property
-    def wires(self) -> list[Wire]:
-        return [field for field in (self.wire, self.a, self.b) if isinstance(field, Wire)]
-
 
 class Tracer:
     def __init__(self) -> None:
+        self.constants: dict[Wire, bool] = {}
         self._gates: list[_Traced] = []
         self._stored = self._planes = 0
 
     def make(self, kind: Gate, a: Wire | int, b: Wire | int = 0) -> Wire:
         wire = Wire(self)
-        self._gates.append(_Traced(kind, wire, a, b, makes_wire=True))
+        self._gates.append(_Traced(kind, wire, a, b, True))
         return wire
 
-    def load(self, bits: int, index_row: int = -1) -> list[Wire]:
-        return [self.make(Gate.LOAD, bit, index_row) for bit in range(bits)]
+    def constant(self, value: bool, any_wire: Wire) -> Wire:
+        if not self.constants:
+            zero = self.make(Gate.XOR, any_wire, any_wire)
+            self.constants = {zero: False, self.make(Gate.NOT, zero): True}
+        return [*self.constants][value]
+
+    def load(self, bits: int, index_row: int = -1, first: int = 0) -> list[Wire]:
+        return [self.make(Gate.LOAD, first + bit, index_row) for bit in range(bits)]
 
     def public(self, bits: int, index_row: int) -> list[Wire]:
         return [self.make(Gate.PUBLIC, bit, index_row) for bit in range(bits)]
 
-    def store(self, wires: Sequence[Wire]) -> None:
-        for wire in wires:
-            self._gates.append(_Traced(Gate.STORE, wire, self._stored, 0))
+    def store(self, wires: Iterable[Wire], first: int | None = None, step: int = 1) -> None:
+        """As the result's next wires, or as every `step`th from `first`."""
+        for wire, at in zip(wires, itertools.count(self._stored if first is None else first, step)):
+            self._gates.append(_Traced(Gate.STORE, wire, at, 0))
             self._stored += 1
 
     def decompose(self, planes: int, shift: int = 0) -> list[Wire]:
@@ -98,20 +125,23 @@ class Tracer:
 
     def finish(self) -> Program:
         """From the last gate back: drop those that nothing reads, and give each live wire a register."""
-        registers: dict[Wire | None, int] = {}
+        registers: dict[Wire, int] = {}
         free, unused = list[int](), itertools.count()
-        gates, rows = [], 0
-        for gate in reversed(self._gates):
-            if gate.makes_wire and gate.wire not in registers:
-                continue
-            for wire in gate.wires:
-                if wire not in registers:
-                    registers[wire] = free.pop() if free else next(unused)
-            operands = (field if isinstance(field, int) else registers[field] for field in (gate.a, gate.b))
-            gates.append([gate.kind, registers.get(gate.wire, 0), *operands])
-            rows += gate.rows
-            if gate.makes_wire:
-                free.append(registers.pop(gate.wire))
-        return Program(
-            torch.tensor(gates[::-1], dtype=torch.int32).view(-1, 4), rows, self._stored, self._planes
-        )
+
+        def number(field: Wire | int | None) -> int:
+            if not isinstance(field, Wire):
+                return field or 0
+            if field not in registers:
+                registers[field] = free.pop() if free else next(unused)
+            return registers[field]
+
+        kept = []
+        for kind, wire, a, b, makes_wire in reversed(self._gates):
+            if wire in registers or not makes_wire:
+                kept.append((kind, number(wire), number(a), number(b)))
+                if wire and makes_wire:
+                    free.append(registers.pop(wire))
+        work = Counter(_WORK.get(gate[0], Work.FREE_GATE) for gate in kept)
+        work[Work.RING_ROW] = sum(b - a - 1 for kind, _, a, b in kept if kind in (Gate.ADD, Gate.SUBTRACT))
+        gates = torch.from_numpy(np.array(kept[::-1], dtype=np.int32).reshape(-1, 4))
+        return Program(gates, 2 * work[Work.AND_GATE] + work[Work.RING_ROW], self._stored, self._planes, work)
