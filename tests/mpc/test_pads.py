@@ -6,6 +6,7 @@ receives is uniform given all that it already holds, so no combination with its 
 """
 
 import itertools
+from collections import Counter
 
 import pytest
 
@@ -22,8 +23,8 @@ from secinfer.backends.mpc.layers import (
     RescaleLayer,
     Verdict,
 )
+from secinfer.backends.mpc.party import write
 from secinfer.backends.mpc.script.values import Script, Word
-from secinfer.backends.mpc.shares import Shares
 from secinfer.ops.stage import Opcode
 
 MASKED = Format(Form.MASKED, 14)
@@ -77,10 +78,9 @@ def unpadded_messages(script):
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
 @pytest.mark.parametrize("backend", [Trio, Quad])
 def test_every_message_has_a_pad_of_its_own(backend, layer):
-    shares = Shares(backend.protocol.primitives(layer.word_bits), layer.adder.fan_in)
-    layer.write(shares)
-    assert not list(unpadded_messages(shares.script))
-    assert all(value.message.receiver != 0 for value in shares.script.values if value.message)
+    script = write(backend.protocol, layer).script
+    assert not list(unpadded_messages(script))
+    assert all(value.message.receiver != 0 for value in script.values if value.message)
 
 
 @pytest.mark.parametrize(
@@ -105,3 +105,35 @@ def test_a_script_cannot_mix_two_parties_secrets():
     script = Script({0: 0, 1: 0}, 32)
     with pytest.raises(ValueError, match="No party holds"):
         script.argument(0, (0,)) + script.argument(0, (1,))
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+def test_two_others_check_each_of_quads_messages_under_a_key_of_their_own(layer):
+    timetable = write(Quad.protocol, layer)
+    checked, draws = set(), Counter()
+    for (party, _), values in timetable.due.items():
+        for side in (value for value in values if value.opcode is Opcode.DIGEST):
+            bits, draw, *pair = side.constants
+            draws[draw] += 1
+            checked |= {
+                message
+                for message in added_messages(side.operands[0])
+                if (message.message.receiver, message.message.bits) == (party, bits)
+                and message.message.sender not in pair
+            }
+    assert set(draws.values()) <= {2}
+    assert checked >= {
+        value
+        for route, layout in timetable.layouts.items()
+        if route.sender != route.receiver
+        for value in layout.places
+    }
+
+
+def added_messages(value):
+    """The messages that a value is a sum of, with odd coefficients."""
+    if value.message:
+        return {value}
+    odd_multiple = value.opcode is Opcode.AFFINE and value.constants[0] % 2
+    passed_on = (0,) if odd_multiple else INVERTIBLE.get(value.opcode, ())
+    return set().union(*(added_messages(value.operands[at]) for at in passed_on))

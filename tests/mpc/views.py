@@ -1,7 +1,8 @@
 """Runs the roles directly, records all that each party receives, and lets a test alter what one sends."""
 
+import threading
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 
@@ -53,11 +54,15 @@ class Cluster:
         for name in backend.servers:
             self.views[name] += [(CLIENT, x.flatten().view(torch.uint8)) for x in held[name].values()]
 
-    def converse(self, work, cheats=None):
-        """Each party's result of `work(name, role)`, or its error. A party that ends closes its links."""
+    def converse(self, work, cheats=None, deadline=None):
+        """Each party's result of `work(name, role)`, or its error.
+
+        A party that ends closes its links. So does the deadline, as it would over TLS.
+        """
         links = connect(self.roles)
 
         def play(name):
+            threading.current_thread().name = name
             try:
                 with torch.inference_mode():
                     return work(
@@ -69,13 +74,17 @@ class Cluster:
                 links[name].close()
 
         with ThreadPoolExecutor(len(links)) as pool:
-            return dict(zip(links, pool.map(play, links), strict=True))
+            futures = {name: pool.submit(play, name) for name in links}
+            wait(futures.values(), deadline)
+            for own in links.values():
+                own.close()
+        return {name: future.result() for name, future in futures.items()}
 
-    def attempt(self, inputs, prepared=(), cheats=None):
+    def attempt(self, inputs, prepared=(), cheats=None, deadline=None):
         def work(name, role):
             return role.infer(inputs if name == CLIENT else len(inputs[0]), [held[name] for held in prepared])
 
-        return self.converse(work, cheats)
+        return self.converse(work, cheats, deadline)
 
     def infer(self, inputs, prepared=()):
         return succeeded(self.attempt(inputs, prepared))[CLIENT]

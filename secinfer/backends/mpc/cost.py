@@ -94,9 +94,9 @@ def predict(setting: Setting, samples: int) -> tuple[Traffic, Traffic]:
 
 def _rounds(setting: Setting, samples: int) -> Iterator[list[Transfer]]:
     protocol, names = setting.protocol, setting.protocol.servers
-    yield from protocol.agreement_traffic()
     yield [Transfer(CLIENT, names[party], SEED_BYTES, True) for party in setting.dealers]
     yield from protocol.confirmation_traffic(setting.dealers, offline=True)
+    yield from protocol.agreement_traffic()
     for step, format in zip(setting.plan.inputs, setting.input_formats, strict=True):
         yield [
             Transfer(CLIENT, names[to], samples * step.size * format.ring.itemsize, False) for to in KNOWERS

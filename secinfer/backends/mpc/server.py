@@ -54,17 +54,18 @@ class MpcServer(Server):
         if prepared:
             self._infer_prepared(prepared)
             return
+        seeds = self._receive_seeds(1)
         keys = _expand(self._protocol.agree(self._links))[None]
-        released, digests = self._pass(self._links, keys, self._receive_seeds(1), samples, samples)
+        released, digests = self._pass(self._links, keys, seeds, samples, samples)
         self._finish(keys, released, digests, offline=self._party == P0 and not self._protocol.verified)
 
     def prepare(self, samples: int) -> list[Material]:
         """Each sample gets seeds of its own. P0 does all its work, and the others keep what it sends."""
+        input_seeds = self._receive_seeds(samples)
         generators = [Generator(seed) for seed in self._protocol.agree(self._links)]
         drawn = torch.stack(
             [generator.uniform((samples, SEED_BYTES), torch.uint8) for generator in generators], 1
         )
-        input_seeds = self._receive_seeds(samples)
         materials: list[Material] = []
         for first in range(0, samples, self._holder.piece):
             piece = slice(first, first + self._holder.piece)
@@ -89,7 +90,10 @@ class MpcServer(Server):
             self._finish(keys, *self._pass(links, keys, seeds, len(prepared), PREPARED_BATCH), offline=False)
 
     def _receive_seeds(self, count: int) -> Tensor:
-        """The seeds of the client's masks. P1 and P2 get empty ones."""
+        """The seeds of the client's masks. P1 and P2 get empty ones.
+
+        This comes before the servers agree on seeds, which P1 and P2 cannot do unless the dealers go on.
+        """
         if self._party in KNOWERS:
             return torch.empty(count, 0, dtype=torch.uint8)
         seeds = self._links.receive(CLIENT, (count, SEED_BYTES), torch.uint8)
