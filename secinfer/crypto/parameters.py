@@ -34,3 +34,10 @@ CHECK_TRANSFERS = 256
 
 The check opens `DIGEST_BITS` bits, which are uniform unless three 64-bit words of a keystream are all zero.
 """
+
+OFFSET_ENTROPY_BITS = 120
+"""In every nonzero multiple of the offset modulo an odd prime, apart from its colour digit.
+
+A label modulo any prime up to 29 then fits one row of a garbled table, as in Ball, Malkin and Rosulek
+(CCS 2016). csrc/residues/moduli.h holds the same figure.
+"""

@@ -1,0 +1,1 @@
+"""Residue (CRT) wires: Dash's gadgets, and ABLE's conversions between residues and bits."""

@@ -1,0 +1,63 @@
+"""Garbles and evaluates gates on residue wires, the same for every element of a layer.
+
+A label modulo an odd prime is `label_digits` digits, of which the first is its colour. A label modulo 2 is a
+Boolean label. Tables, tweaks, wires and the index are as in `secinfer.ops.garbling`.
+"""
+
+import itertools
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS, OFFSET_ENTROPY_BITS
+
+PRIMES = tuple(n for n in range(2, 128) if all(n % divisor for divisor in range(2, n)))
+"""Those whose digits fit an int8."""
+
+
+@cache
+def label_digits(prime: int) -> int:
+    if prime == 2:
+        return LABEL_DIGITS
+    return 1 + next(n for n in itertools.count() if prime**n >> OFFSET_ENTROPY_BITS)
+
+
+@cache
+def ciphertext_rows(prime: int) -> int:
+    """The rows of 16 bytes that a label takes in a table."""
+    return 1 if prime ** label_digits(prime) <= 256**LABEL_BYTES else 2
+
+
+def register_words(prime: int) -> int:
+    """Of 16 bits: one for each digit, or a Boolean label's bytes."""
+    return LABEL_BYTES // 2 if prime == 2 else label_digits(prime)
+
+
+class Gate(IntEnum):
+    """As in csrc/residues/job.h. Each works modulo its instruction's `modulus`."""
+
+    LOAD_WIRE = 0  # target = the source's wire c, of the element that row d of the index names, if d >= 0
+    STORE_WIRE = 1  # the result's wire c = a
+    LOAD = 2  # target = the source's digits from row c on, likewise
+    STORE = 3  # the result's digits from row c on = a
+    CONSTANT = 4  # target = c
+    AFFINE = 5  # target = c a + d b + e
+    AND = 6  # target = a & b, in two rows
+    KEY = 7  # a is the key of the gates below, each of which takes a ciphertext for all its values but one
+    PROJECT = 8  # target = f(key), where f starts at c in `functions`
+    GARBLER_HALF = 9  # target = -m f(key), where m is the colour of b's label of zero
+    EVALUATOR_HALF = 10  # target = (b + m) a, where b = f(key)
+
+
+KEYED = (Gate.PROJECT, Gate.GARBLER_HALF, Gate.EVALUATOR_HALF)
+
+
+class Instruction(NamedTuple):
+    kind: Gate
+    modulus: int
+    target: int = 0  # this, a and b are the first words of registers
+    a: int = 0
+    b: int = 0
+    c: int = 0
+    d: int = 0
+    e: int = 0
