@@ -41,3 +41,16 @@ OFFSET_ENTROPY_BITS = 120
 A label modulo any prime up to 29 then fits one row of a garbled table, as in Ball, Malkin and Rosulek
 (CCS 2016). csrc/residues/moduli.h holds the same figure.
 """
+
+STATISTICAL_BITS = 40
+"""What a flood or an integer mask hides shows with probability at most 2^-40 over a whole call.
+
+So each is this many bits wider than its secret, and log2 of the number of values more (Asharov et al., 2012).
+"""
+
+DEGREE = 8192
+"""Of BFV's polynomials. With a ternary secret it allows a modulus of 218 bits at 128-bit security, by the
+Homomorphic Encryption Standard (2018), and SEAL refuses a wider one."""
+
+LARGEST_NOISE = 21
+"""SEAL's noise is the difference of two sums of 21 random bits, which has the standard's deviation of 3.2."""

@@ -1,0 +1,170 @@
+"""What every packing has in common: one layer's masks and results, as a grid of ciphertexts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from secinfer.crypto.homomorphic.evaluator import Evaluator
+from secinfer.crypto.homomorphic.owner import KeyOwner
+from secinfer.crypto.homomorphic.scheme import Reply
+from secinfer.crypto.parameters import DEGREE
+from secinfer.ops.geometry import Geometry
+from secinfer.plan.program import Linear
+
+MOST_HELD = 128
+"""The ciphertexts that the server works on at once, unless one row needs more."""
+
+MOST_SUMS = 16
+"""The results that it makes at once, unless one output has more rows."""
+
+# Seconds for one polynomial modulo one prime, as benchmarks/packing.py finds them on a Zen 3 core.
+ENCRYPT, CONCEAL, DECRYPT, TRANSFORM, PRODUCT = 1.1e-3, 0.45e-3, 0.5e-3, 0.06e-3, 0.02e-3
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The public facts of one linear step, whose shares are wanted modulo 2^bits."""
+
+    geometry: Geometry
+    bits: int
+    norm_bits: int  # as in the plan
+    where: str = field(default="a linear layer", compare=False, repr=False)
+
+    @staticmethod
+    def of(step: Linear, bits: int) -> "Layer":
+        return Layer(step.geometry, bits, step.norm_bits, step.where)
+
+    def reduce(self, values: Tensor) -> Tensor:
+        return values & (1 << self.bits) - 1
+
+
+class Grid(NamedTuple):
+    """In each block, every row of `terms` ciphertexts gives `outputs` results, with the block's weights."""
+
+    blocks: int
+    rows: int
+    terms: int
+    outputs: int
+    used: int  # the coefficients of a result that go back
+
+
+@dataclass(frozen=True)
+class Layout(ABC):
+    """One way to pack one layer. Both parties derive it from public facts."""
+
+    layer: Layer
+    margin: int  # bits between a secret and the noise that hides it
+
+    @property
+    @abstractmethod
+    def grid(self) -> Grid: ...
+
+    @property
+    @abstractmethod
+    def encryption(self) -> tuple[Reply, tuple[int, ...]] | None:
+        """The parameters, and the plain moduli to repeat the grid under. None if the layer is too wide."""
+
+    @property
+    def steps(self) -> frozenset[int]:
+        """The rotations that need keys."""
+        return frozenset()
+
+    @property
+    def row_held(self) -> int:
+        """The ciphertexts that the server holds for each row."""
+        return self.grid.terms
+
+    @abstractmethod
+    def evaluation_seconds(self) -> float:
+        """The server's work under one plain modulus, short of concealing the results."""
+
+    @abstractmethod
+    def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
+        """The words of those rows' ciphertexts. `masks` is the layer's [samples, in_size]."""
+
+    @abstractmethod
+    def respond(
+        self, evaluator: Evaluator, weight: Tensor, block: int, request: Tensor, shares: Tensor
+    ) -> Tensor:
+        """The reply [moduli, rows, outputs, words]. It sets the server's shares [rows, outputs, used]."""
+
+    @abstractmethod
+    def receive(self, owner: KeyOwner, reply: Tensor) -> Tensor:
+        """The client's shares [rows * outputs, used], from the reply as [moduli, rows * outputs, words]."""
+
+    @abstractmethod
+    def assemble(self, shares: Tensor) -> Tensor:
+        """From either party's [blocks, rows, outputs, used] to [samples, out_size]."""
+
+    @property
+    def reply(self) -> Reply:
+        assert self.encryption
+        return self.encryption[0]
+
+    @property
+    def moduli(self) -> tuple[int, ...]:
+        assert self.encryption
+        return self.encryption[1]
+
+    @property
+    def rows_at_once(self) -> int:
+        return even(self.grid.rows, max(MOST_HELD // max(self.row_held, self.grid.outputs), 1))
+
+    @property
+    def passes(self) -> int:
+        """How many times the server transforms a block's worth of weights."""
+        return self.grid.blocks * divide_up(self.grid.rows, self.rows_at_once)
+
+    @property
+    def returned(self) -> int:
+        """The coefficients that carry noise to the client."""
+        grid = self.grid
+        return len(self.moduli) * grid.blocks * grid.rows * grid.outputs * grid.used
+
+    def row_words(self) -> tuple[int, int]:
+        """Of one row's request, and of its reply."""
+        grid, reply, moduli = self.grid, self.reply, len(self.moduli)
+        request = grid.terms * reply.scheme.ciphertext_words
+        return moduli * request, moduli * grid.outputs * sum(reply.words(grid.used))
+
+    def traffic(self) -> int:
+        """In bytes, if no other layer shares its keys."""
+        rows = self.grid.blocks * self.grid.rows
+        return 8 * (rows * sum(self.row_words()) + self.reply.scheme.key_words(len(self.steps)))
+
+    def seconds(self) -> float:
+        """Roughly both parties' work."""
+        grid, reply, primes = self.grid, self.reply, self.reply.scheme.count
+        result = primes * CONCEAL + reply.level * DECRYPT + 4 * primes * TRANSFORM * grid.used / DEGREE
+        ends = grid.blocks * grid.rows * (grid.terms * primes * ENCRYPT + grid.outputs * result)
+        keys = len(self.steps) * primes * (primes + 1) * ENCRYPT
+        return keys + len(self.moduli) * (ends + self.evaluation_seconds())
+
+    def memory(self) -> int:
+        """Roughly the bytes that a job needs at both parties, with temporaries."""
+        held = self.rows_at_once * (self.row_held + self.grid.terms) + 2 * max(MOST_SUMS, self.rows_at_once)
+        return 3 * held * 2 * self.reply.scheme.count * DEGREE * 8
+
+
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even(total: int, most: int) -> int:
+    """The size of parts that are as few as parts of `most` would be, and as small as they can be."""
+    return divide_up(total, divide_up(total, most))
+
+
+def part_sizes(total: int, most: int) -> list[int]:
+    """Even sizes for parts of `total` that are worth trying, from `most` down to 1."""
+    sizes = [even(total, most)]
+    while sizes[-1] > 1:
+        sizes.append(even(total, sizes[-1] * 3 // 4))
+    return sizes
+
+
+def spans(total: int, size: int) -> Iterator[range]:
+    return (range(first, min(first + size, total)) for first in range(0, total, size))
