@@ -15,11 +15,13 @@ from secinfer.errors import (
     SecinferError,
     UnsupportedModelError,
 )
-from secinfer.loading import load
+from secinfer.loading import connect, load
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.quant.schemes import ScaleQuant, SimpleQuant
 from secinfer.runtime import Cost, Run
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Cost",
@@ -40,6 +42,7 @@ __all__ = [
     "Trio",
     "UnsupportedModelError",
     "compile",
+    "connect",
     "garbling",
     "load",
 ]

@@ -20,7 +20,9 @@ def read_batches(data: Any, model: nn.Module | ExportedProgram) -> Iterator[Call
     if not isinstance(data, Iterable) or isinstance(data, str | bytes):
         raise TypeError(_expected(data))
     for batch in [data] if isinstance(data, Tensor | tuple | Mapping) else data:
-        if isinstance(batch, Tensor):
+        if isinstance(batch, Call):
+            yield batch
+        elif isinstance(batch, Tensor):
             yield Call((batch,), {})
         elif isinstance(batch, Mapping):
             yield Call((), dict(batch))

@@ -1,8 +1,9 @@
 """`secinfer.load` and `secinfer.connect`: modules that run a saved model, here or on other hosts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,8 @@ from secinfer.ops.devices import DeviceName, find_devices
 from secinfer.plan.program import Weights
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Launch, Session
+from secinfer.runtime.cluster.config import Cluster
+from secinfer.runtime.cluster.remote import Remote
 from secinfer.runtime.saved.folder import OWNER, SavedModel
 from secinfer.runtime.saved.model import PublicModel
 
@@ -41,6 +44,38 @@ def load(
         Session(backend, launch, network, deal=lambda plan, weights: dict(dealing)),
         f"{str(folder)!r}, {backend}, device={device!r}, launch={launch!r}",
     )
+
+
+def connect(
+    cluster: str | os.PathLike[str],
+    name: str = CLIENT,
+    *,
+    model: str | os.PathLike[str] | None = None,
+    stock: int = 0,
+    wait: float = 5.0,
+    device: DeviceName = "cpu",
+    progress: Callable[[int], object] | None = None,
+) -> SecureModule:
+    """Return a module like `compile`'s, whose servers are those of a cluster file.
+
+    Args:
+        cluster: The path of cluster.toml.
+        name: Which of its clients this is.
+        model: A saved model's folder, in place of the cluster file's. Only a garbler needs one. Without it,
+            the public plan comes from the servers.
+        stock: How many prepared samples to keep on disk, refilled in the background.
+        wait: For how many seconds to try again while a server is still starting.
+        device: Where this client's own work runs.
+        progress: Called with a number of samples whenever that many more are done.
+    """
+    if not isinstance(stock, Integral) or stock < 0:
+        raise ValueError(f"stock must be a whole number from 0 up, not {stock!r}.")
+    if not wait >= 0:
+        raise ValueError(f"wait must be a number of seconds, not {wait!r}.")
+    parties, (found,) = Cluster(Path(cluster)), find_devices([device])
+    folder = parties.model if model is None else Path(model)
+    remote = Remote(parties, name, folder, device=str(found), stock=int(stock), wait=wait, progress=progress)
+    return SecureModule(_OnePlan(remote.model, None), remote, f"{str(cluster)!r}, {name!r}, {remote.backend}")
 
 
 class _OnePlan:

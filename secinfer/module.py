@@ -128,6 +128,12 @@ class SecureModule(nn.Module):
             Path(folder), self.backend, shape.signature, program.plan, program.encoding, program.weights
         )
 
+    def public_plan(self) -> tuple[Signature, Plan]:
+        """The calls and the plan that `prepare` would serve, which every party knows."""
+        with self._lock():
+            shape, program = self._plans.latest()
+            return shape.signature, program.plan
+
     def latest_plan(self) -> tuple[Shape, Program]:
         """The plan that `prepare` would use, for taking a protocol's steps one at a time."""
         self._require_weights("Taking a protocol's steps")

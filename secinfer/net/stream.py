@@ -8,6 +8,7 @@ import select
 import socket
 import ssl
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeAlias
 
 CHUNK = 1 << 18  # bytes a system call; small enough for OpenSSL's copies to stay in the L2 cache
@@ -41,6 +42,10 @@ class Stream:
                 break
             except ssl.SSLWantReadError:
                 pass
+            except ssl.SSLError:
+                with suppress(OSError):
+                    self._socket.send(self._outgoing.read())  # the alert that tells the peer why
+                raise
             yield from self._flush()
             yield from self._fill()
         yield from self._flush()
@@ -69,6 +74,11 @@ class Stream:
             if not count:
                 raise ConnectionError("closed by the peer")
             buffer = buffer[count:]
+
+    def interrupt(self) -> None:
+        """Break the connection, and wake whoever waits on it. Any thread may call this."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()
@@ -111,12 +121,18 @@ class Tasks:
 
     def step(self, seconds: float) -> bool:
         """Wait for tasks that can go on, and advance them. False if none could in that time."""
+        return self.resume(self.poller().poll(seconds * 1000))
+
+    def poller(self) -> "select.poll":
         wanted: dict[int, int] = {}
         poller = select.poll()
         for descriptor, event in self.waiting.values():
             wanted[descriptor] = events = wanted.get(descriptor, 0) | event
             poller.register(descriptor, events)
-        ready = dict(poller.poll(seconds * 1000))
+        return poller
+
+    def resume(self, events: Iterable[tuple[int, int]]) -> bool:
+        ready = dict(events)
         for task, (descriptor, event) in list(self.waiting.items()):
             # One task may have dropped another from `waiting`.
             if ready.get(descriptor, 0) & (event | BROKEN) and task in self.waiting:

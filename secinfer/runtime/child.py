@@ -11,9 +11,6 @@ from pathlib import Path
 
 from secinfer.runtime.control import Channel
 
-# By default glibc hands large blocks back to the kernel, and every large message then faults in fresh pages.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
-
 EXIT_SECONDS = 1.0  # from a process closing its channel to its exit status being there
 LAST_WORDS = 1000  # bytes
 
@@ -77,4 +74,4 @@ def _environment() -> dict[str, str]:
     # This package's own folder comes last, in case the caller found it through a directory that it has left.
     folders = [*sys.path, str(Path(__file__).parents[2])]
     path = os.pathsep.join(str(Path(folder).absolute()) for folder in folders)
-    return {**KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": path}
+    return {**os.environ, "PYTHONPATH": path}

@@ -1,7 +1,7 @@
 """What a call cost, as its links counted it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from secinfer.net.links import Meter
 
@@ -18,6 +18,16 @@ class Cost:
     bytes: int = 0
     rounds: int = 0
     stored_bytes: int = 0
+
+    @staticmethod
+    def of_preparing(meters: Sequence[Meter], seconds: float, stored_bytes: int) -> "Cost":
+        return replace(Run.measured(meters, seconds).offline, seconds=seconds, stored_bytes=stored_bytes)
+
+    @staticmethod
+    def beside(costs: Sequence["Cost"]) -> "Cost":
+        """Of groups of workers that ran side by side."""
+        seconds, sent, rounds, stored = zip(*map(astuple, costs), strict=True)
+        return Cost(max(seconds), sum(sent), max(rounds), sum(stored))
 
     def __str__(self) -> str:
         duration = f"{self.seconds * 1000:.1f} ms" if self.seconds < 1 else f"{self.seconds:.2f} s"
@@ -50,6 +60,10 @@ class Run:
             )
 
         return Run(cost(offline=True), cost(offline=False))
+
+    @staticmethod
+    def beside(runs: Sequence["Run"]) -> "Run":
+        return Run(Cost.beside([run.offline for run in runs]), Cost.beside([run.online for run in runs]))
 
     def __str__(self) -> str:
         return f"offline: {self.offline}; online: {self.online}"

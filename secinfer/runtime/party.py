@@ -20,10 +20,12 @@ from secinfer.net.links import Links, Meter
 from secinfer.runtime import control
 from secinfer.runtime.control import Channel, encode
 from secinfer.runtime.failure import explain
+from secinfer.runtime.machine import keep_freed_memory
 from secinfer.runtime.serve import Command, serve
 
 
 def main(name: str) -> None:
+    keep_freed_memory()
     channel = Channel(Connection(sys.stdin.fileno()))
     heart = threading.Thread(target=_beat, args=(channel,))
     heart.start()

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias, TypeVar
 
 import torch
@@ -20,6 +20,7 @@ from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.machine import require_memory, total_memory
+from secinfer.runtime.pieces import even_pieces
 from secinfer.runtime.processes import ProcessServers
 from secinfer.runtime.serve import Drop, Infer, Install, Prepare, take
 from secinfer.runtime.servers import Servers
@@ -66,7 +67,7 @@ class Session:
         if not samples:
             outputs = [torch.zeros(0, plan.steps[output].size, dtype=torch.int64) for output in plan.outputs]
             return Result(outputs, torch.zeros(0, dtype=torch.bool)), Run()
-        self._require_memory(plan, _even_pieces(samples, self.backend.piece(plan))[0])
+        self._require_memory(plan, even_pieces(samples, self.backend.piece(plan))[0])
         with self._lock:
             return self._attempt(lambda running: running.run(plan, weights, inputs))
 
@@ -188,7 +189,7 @@ class _Running:
         stock, samples, most = self._stocks[plan].materials, len(inputs[0]), self._backend.piece(plan)
         ready = min(len(stock), samples)
         results, meters, done = [], [], 0
-        for size in _even_pieces(ready, most) + _even_pieces(samples - ready, most):
+        for size in even_pieces(ready, most) + even_pieces(samples - ready, most):
             command = Infer(key, size, prepared=done < ready, last=done + size == samples)
             self.servers.tell(command)
             results.append(client.infer([x[done : done + size] for x in inputs], take(stock, command)))
@@ -205,9 +206,7 @@ class _Running:
         self._stocks[plan].sample_bytes = sample_bytes
         self._stocks[plan].materials += client.prepare(samples)
         meters = [*self.servers.answers(), links.take_meter()]
-        seconds = time.perf_counter() - began
-        offline = Run.measured(meters, seconds).offline
-        return replace(offline, seconds=seconds, stored_bytes=max(self.stored_bytes().values()))
+        return Cost.of_preparing(meters, time.perf_counter() - began, max(self.stored_bytes().values()))
 
     def stored_bytes(self) -> Counter[str]:
         """The prepared material of each party."""
@@ -221,11 +220,6 @@ class _Running:
         del self._stocks[plan]
         self.servers.tell(Drop(key))
         self.servers.answers()
-
-
-def _even_pieces(samples: int, most: int) -> list[int]:
-    count = -(-samples // most)
-    return [(samples + at) // count for at in reversed(range(count))]
 
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()

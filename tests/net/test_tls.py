@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from secinfer.errors import LinkError
-from secinfer.net.handshake import MOST_STRANGERS, Peer, connect, listen
+from secinfer.net.door import MOST_STRANGERS
+from secinfer.net.handshake import Peer, connect, listen
 from secinfer.net.identity import Identity
 from tests.net.parties import connect_over_tls
 
@@ -70,7 +71,8 @@ def test_a_caller_without_a_certificate_is_turned_away(address):
     context.verify_flags = ssl.VERIFY_DEFAULT
     with context.wrap_socket(socket.create_connection(address, 10)) as caller:
         assert caller.version() == "TLSv1.3"
-        assert caller.recv(1) == b""
+        with pytest.raises(ssl.SSLError, match="certificate required"):
+            caller.recv(1)
 
 
 def test_older_tls_is_refused(address):

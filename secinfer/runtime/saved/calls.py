@@ -122,12 +122,14 @@ class Reader:
             call = pytree.tree_unflatten(leaves, self.signature.arguments.tree)
             if self.signature.matches(*call):
                 return self.signature.flatten(*call)
-        excluded = " or ".join(map(str, sorted(self.signature.excluded)))
         raise ValueError(
-            f"A saved model has one plan. This one takes ({_show(self.expected)})"
-            f"{f' with any batch but {excluded}' if excluded else ''}, and the call has ({_show(given)}). "
+            f"A saved model has one plan. This one takes {self}, and the call has ({_show(given)}). "
             "For such calls, compile the model with calibration data like them, and save it again."
         )
+
+    def __str__(self) -> str:
+        excluded = " or ".join(map(str, sorted(self.signature.excluded)))
+        return f"({_show(self.expected)}){f' with any batch but {excluded}' if excluded else ''}"
 
 
 def _by_place(call: Any) -> dict[str, Any]:
@@ -168,7 +170,7 @@ def _describe(value: Any, slots: Iterator[Slot]) -> _Node:
         if not all(type(key) in (str, int) for key in keys):
             raise SecinferError(f"A dict with the keys {keys} cannot be saved. Use strings or integers.")
         return _Branch("dict" if type(value) is dict else "record", name, keys, items)
-    fields = [step.name for step in steps if isinstance(step, pytree.GetAttrKey)]
+    fields: list[str | int] = [step.name for step in steps if isinstance(step, pytree.GetAttrKey)]
     if fields := fields or list(getattr(value, "__match_args__", ())):  # as in the result of torch.max
         return _Branch("namedtuple", name, fields, items)
     return _Branch("tuple" if isinstance(value, tuple) else "list", name, [], items)

@@ -6,11 +6,9 @@ one, and readers look there first, so a crash at any moment leaves the old model
 
 import fcntl
 import hashlib
-import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from secinfer.backends.base import Backend
@@ -38,7 +36,7 @@ def save(
     dealt = {role: held for role, held in backend.deal(plan, weights).items() if held}
     folder.mkdir(parents=True, exist_ok=True)
     staging = folder / _STAGING
-    with _locked(folder):
+    with files.locked(folder, fcntl.LOCK_EX):
         _move_up(folder)
         earlier = _role_files(folder)
         shutil.rmtree(staging, ignore_errors=True)
@@ -133,13 +131,3 @@ def _move_up(folder: Path) -> None:
             path.replace(folder / path.name)
         files.flush(folder)
         committed.rmdir()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

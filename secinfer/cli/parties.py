@@ -1,0 +1,131 @@
+"""`secinfer serve`, `secinfer prepare` and `secinfer infer`."""
+
+import gc
+import os
+import resource
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import secinfer
+from secinfer.backends.base import CLIENT
+from secinfer.cli.arrays import read_calls, replacing, write_results
+from secinfer.cli.terminal import progress, start_log
+from secinfer.ops.devices import find_devices
+from secinfer.runtime.cluster.config import Cluster
+from secinfer.runtime.cluster.host import Host
+from secinfer.runtime.cluster.ranks import torchrun_rank
+from secinfer.runtime.machine import keep_freed_memory
+from secinfer.runtime.saved.folder import SavedModel
+
+ClusterFile = Annotated[Path, typer.Argument(help="The cluster.toml that all the parties share.")]
+Name = Annotated[str, typer.Option("--as", metavar="NAME", help="Which party of the cluster this is.")]
+ClientModel = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="The saved model. Only a garbler needs it.")
+]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for servers that are still starting.")]
+Device = Annotated[
+    str, typer.Option(help="cpu, or cuda: under torchrun, the GPU of the worker's local rank.")
+]
+
+
+def serve(
+    cluster: ClusterFile,
+    name: Name,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="The public plan and this server's own file.")
+    ] = None,
+    device: Device = "cpu",
+    threads: Annotated[int | None, typer.Option(min=1, help="By default, its share of the cores.")] = None,
+    worker: Annotated[int | None, typer.Option(min=0, help="By default, its rank under torchrun.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log every request.")] = False,
+) -> None:
+    """Run one server until SIGTERM or Ctrl-C."""
+    start_log(verbose=verbose)
+    parties = Cluster(cluster)
+    if not (folder := model or parties.model):
+        raise ValueError(f"Give the saved model's folder as --model, or as the key `model` in {cluster}.")
+    if (worker := torchrun_rank(parties) if worker is None else worker) is None and parties.workers > 1:
+        raise parties.mistake("workers", f"is {parties.workers}, so start each with torchrun or --worker")
+    keep_freed_memory()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+    devices = [str(found) for found in find_devices(_own(device))]
+    host = Host(parties, name, SavedModel(folder), worker=worker or 0, devices=devices, threads=threads)
+    gc.freeze()  # or a full collection walks all of torch's objects in the middle of a call
+    _on_signal(host.stop)
+    if not host.serve(host.listen()):
+        os._exit(0)  # Python cannot wind down around a thread that is inside a kernel
+
+
+def prepare(
+    cluster: ClusterFile,
+    samples: Annotated[int, typer.Option(min=1, help="How many more samples to prepare for.")],
+    name: Name = CLIENT,
+    model: ClientModel = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep that many in stock until SIGTERM.")] = False,
+    device: Device = "cpu",
+    wait: Wait = 5.0,
+) -> None:
+    """Do the input-independent phase now. Every party stores its part on its own disk."""
+    start_log()
+    keep_freed_memory()
+    if keep:
+        stopping = threading.Event()
+        with secinfer.connect(cluster, name, model=model, stock=samples, wait=wait, device=_own(device)):
+            _on_signal(stopping.set)
+            stopping.wait()
+        return
+    with (
+        progress("Preparing", samples) as advance,
+        secinfer.connect(
+            cluster, name, model=model, wait=wait, device=_own(device), progress=advance
+        ) as secure,
+    ):
+        cost = secure.prepare(samples)
+    typer.echo(f"Prepared {samples} sample(s): {cost}")
+
+
+def infer(
+    cluster: ClusterFile,
+    data: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The inputs, as .npy or .npz.")],
+    out: Annotated[Path, typer.Option(dir_okay=False, metavar="FILE", help="The results, as .npy or .npz.")],
+    name: Name = CLIENT,
+    model: ClientModel = None,
+    device: Device = "cpu",
+    wait: Wait = 5.0,
+) -> None:
+    """Run the cluster's model on a batch. Under torchrun, the first worker writes the results."""
+    if out.suffix not in (".npy", ".npz"):
+        raise ValueError(f"--out must end in .npy or .npz, unlike {out}.")
+    keep_freed_memory()
+    with (
+        nullcontext() if torchrun_rank(Cluster(cluster)) else replacing(out) as file,
+        progress("Running") as advance,
+        secinfer.connect(
+            cluster, name, model=model, wait=wait, device=_own(device), progress=advance
+        ) as secure,
+    ):
+        signature, plan = secure.public_plan()
+        if out.suffix == ".npy" and len(signature.results.slots) > 1:
+            raise ValueError("The model has several outputs, so --out must end in .npz.")
+        names = [step.where.removeprefix("argument ").strip("'") for step in plan.inputs]
+        results = [secure(*args, **kwargs) for args, kwargs in read_calls(data, signature.arguments, names)]
+        if file:
+            write_results(file, results, archive=out.suffix == ".npz")
+    if file:
+        typer.echo(f"Wrote {out}. The last call's cost was {secure.last_run}")
+
+
+def _own(device: str) -> str:
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if device == "cuda" else device
+
+
+def _on_signal(stop: Callable[[], None]) -> None:
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda *_: stop())

@@ -1,0 +1,211 @@
+"""The client's side of a conversation with one worker of each server."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.base import CLIENT, Client
+from secinfer.errors import FormatError, LinkError, ProtocolAbort, SecinferError
+from secinfer.net.links import Meter
+from secinfer.net.watch import Farewell, Watch
+from secinfer.plan.program import Result, Weights
+from secinfer.runtime.cluster import notes
+from secinfer.runtime.cluster.notes import (
+    Describe,
+    Done,
+    Ending,
+    Infer,
+    Note,
+    Prepare,
+    Rest,
+    Start,
+    Started,
+    Vote,
+    Welcome,
+)
+from secinfer.runtime.cluster.seat import Seat, name_pieces
+from secinfer.runtime.cluster.store import Store
+from secinfer.runtime.cost import Cost, Run
+from secinfer.runtime.failure import explain
+from secinfer.runtime.pieces import even_pieces
+from secinfer.runtime.saved.model import PublicModel
+
+AFTERWARDS = "The next call connects afresh."
+
+Progress: TypeAlias = Callable[[int], object]
+"""Hears of each part of a job, by its number of samples, once it is done."""
+
+Heard = TypeVar("Heard")
+
+
+class Conversation:
+    """The client never says why it leaves, since that could depend on its secrets."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat, self._process = seat, os.getpid()
+        self.watch = Watch(CLIENT, seat.cluster.limits.silence_seconds)
+
+    def open(self) -> Welcome:
+        seat = self._seat
+        welcomes = seat.call(
+            self.watch, seat.cluster.servers, seat.name, secrets.token_bytes(notes.NONCE_BYTES)
+        )
+        if len({welcome.save for welcome in welcomes}) > 1:
+            raise LinkError(
+                f"{', '.join(seat.cluster.servers)} do not all serve the same plan from the same save. Each "
+                "logs its model's digest as it starts"
+            )
+        return min(welcomes, key=lambda welcome: welcome.most_samples)
+
+    def tell(self, note: Note) -> None:
+        self.watch.tell(self._seat.cluster.servers, notes.encode(note))
+
+    def hear(self, kind: type[Heard]) -> list[Heard]:
+        return [notes.decode(name, self.watch.hear(name), kind) for name in self._seat.model.backend.servers]
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Whatever goes wrong within this ends the conversation, and comes out as its first cause."""
+        try:
+            yield
+        except BaseException as error:
+            cause = self.watch.cause(error)
+            self.close()
+            if not isinstance(cause, Exception):
+                raise
+            if isinstance(cause, Farewell):
+                cause = Ending.of(CLIENT, cause).error(cause.peer)
+            if isinstance(cause, SecinferError):
+                raise type(cause)(f"{str(cause).rstrip('.')}. {AFTERWARDS}") from cause.__cause__
+            raise explain(self._seat.name, cause, AFTERWARDS) from cause
+
+    def close(self) -> None:
+        if os.getpid() == self._process:  # a forked child leaves its parent's connections alone
+            self.watch.close(notes.encode(Ending("left", "the client left")))
+
+
+def fetch_model(seat: Seat) -> PublicModel:
+    """The public model, from one server, under the digest that all of them give."""
+    conversation, server = Conversation(seat), next(iter(seat.cluster.servers))
+    with conversation.guarded():
+        welcome = conversation.open()
+        conversation.watch.tell([server], notes.encode(Describe()))
+        manifest, plan = (
+            conversation.watch.links.receive(server, [size], torch.uint8).numpy().tobytes()
+            for size in (welcome.manifest_bytes, welcome.plan_bytes)
+        )
+        try:
+            model = PublicModel(manifest, plan)
+        except FormatError as error:
+            raise FormatError(f"The model that {server} sent cannot be loaded: {error}") from error
+        if model.digest != welcome.save:
+            raise ProtocolAbort(f"{server} sent another model than the one that the servers named")
+    conversation.close()
+    return model
+
+
+class Group:
+    """It connects when first needed, and again after any failure. One thread uses it at a time."""
+
+    _conversation: Conversation
+    _client: Client
+    _most_samples: int
+
+    def __init__(self, seat: Seat, held: Weights, progress: Progress | None = None) -> None:
+        self.seat, self._held, self._progress = seat, held, progress or (lambda samples: None)
+        self.store = Store(seat.material(), seat.name)
+        self._begun = False
+
+    def connect(self) -> None:
+        """A conversation whose heartbeats are late may have ended elsewhere, so it is replaced too."""
+        if self._begun and self._conversation.watch.is_sound():
+            return
+        self.close()
+        self._conversation = conversation = Conversation(self.seat)
+        self._begun = True
+        with conversation.guarded():
+            self._most_samples = conversation.open().most_samples
+            self.store.sweep()
+            # Servers store a piece first. So one that is unused here, and missing there, is lost.
+            unused = set(self.store.unused())
+            conversation.tell(Start(self.store.known()))
+            for started in conversation.hear(Started):
+                self.store.discard(unused.intersection(started.missing))
+            self._client = self.seat.backend.client(
+                self.seat.model.plan, self._held, conversation.watch.links
+            )
+            conversation.watch.links.take_meter()
+
+    def run(self, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
+        self.connect()
+        began, results, meters, stored = time.perf_counter(), [], list[Meter](), True
+        while len(inputs[0]):
+            try:
+                with self._conversation.guarded():
+                    results.append(self._infer(inputs, meters, stored=stored))
+            except notes.MissingMaterial:
+                if not stored:
+                    raise
+                stored = False
+                self.connect()  # which also settles what the parties have in common
+            else:
+                self._progress(done := len(results[-1].out_of_range))
+                inputs = [x[done:] for x in inputs]
+        meters.append(self._conversation.watch.links.take_meter())
+        self._rest()
+        return Result.join(results), Run.measured(meters, time.perf_counter() - began)
+
+    def prepare(self, samples: int) -> Cost:
+        sample_bytes = self.seat.prepared_bytes
+        self.store.require_space(samples * sample_bytes.get(CLIENT, 0))
+        self.connect()
+        began, meters = time.perf_counter(), []
+        with self._conversation.guarded():
+            for size in even_pieces(samples, self.seat.most_prepared(self._most_samples)):
+                meters += self._prepare(Prepare(size, samples, secrets.token_bytes(notes.NONCE_BYTES)))
+                self._progress(size)
+                samples -= size
+        self._rest()
+        stored = self.store.count() * max(sample_bytes.values())
+        return Cost.of_preparing(meters, time.perf_counter() - began, stored)
+
+    def interrupt(self) -> None:
+        """Make the call in progress fail. Any thread may do this."""
+        if self._begun:
+            self._conversation.watch.fail(LinkError("the call was interrupted"))
+
+    def close(self) -> None:
+        if self._begun:
+            self._conversation.close()
+
+    def _infer(self, inputs: Sequence[Tensor], meters: list[Meter], *, stored: bool) -> Result:
+        """Run some of the first samples."""
+        left = len(inputs[0])
+        stored = stored and any(self.store.unused())
+        most = even_pieces(left, self.seat.most_prepared(self._most_samples))[0] if stored else 0
+        with self.store.using(self.store.unused(), most) as found:
+            size = len(found) or even_pieces(left, self._most_samples)[0]
+            self._conversation.tell(Infer(size, list(found), last=size == left))
+            result = self._client.infer([x[:size] for x in inputs], list(found.values()))
+            meters += [done.meter() for done in self._conversation.hear(Done)]
+        return result
+
+    def _prepare(self, request: Prepare) -> list[Meter]:
+        conversation = self._conversation
+        conversation.tell(request)
+        pieces = name_pieces(request, conversation.hear(Vote))
+        with self.store.making(pieces):
+            materials = self._client.prepare(request.samples)
+            meters = [done.meter() for done in conversation.hear(Done)]
+            self.store.put(pieces, materials)
+        return [*meters, conversation.watch.links.take_meter()]
+
+    def _rest(self) -> None:
+        with suppress(SecinferError):  # the work is done, and the next call will connect afresh
+            self._conversation.tell(Rest())

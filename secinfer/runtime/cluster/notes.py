@@ -1,0 +1,177 @@
+"""What parties say to each other outside the protocol itself. No secret travels in a note."""
+
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from secinfer.errors import LinkError, ProtocolAbort, ResourceError, SecinferError
+from secinfer.net.links import Meter
+from secinfer.net.watch import Farewell, Purpose
+from secinfer.plan.codec import LARGEST_PLAN
+from secinfer.runtime.failure import LONGEST_REASON, is_out_of_memory
+from secinfer.runtime.saved.model import LONGEST_MANIFEST
+
+VERSION = 1
+"""Of these notes, of every backend's messages, and of prepared material."""
+
+LONGEST_GREETING = 4096  # bytes
+MOST_PIECES = 1 << 14  # of prepared material, for one client at one worker
+NONCE_BYTES = 16
+
+Piece: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+"""The name of one sample's material, which is the same at every party."""
+
+Pieces: TypeAlias = Annotated[list[Piece], Meta(max_length=2 * MOST_PIECES)]
+Nonce: TypeAlias = Annotated[bytes, Meta(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
+Count: TypeAlias = Annotated[int, Meta(ge=1)]
+Reason: TypeAlias = Annotated[str, Meta(max_length=LONGEST_REASON)]
+
+
+class Versioned(Struct):
+    """All that is read of a greeting before its version is known."""
+
+    version: int
+
+
+class Note(Struct, tag=True, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Hello(Note, frozen=True):
+    """The first thing on every connection. A client that only asks for the public model has no digests."""
+
+    version: int
+    caller: str
+    callee: str
+    worker: int
+    workers: int
+    plan: str | None
+    save: str | None
+    client: str
+    conversation: Nonce
+    purpose: Purpose
+
+
+class Welcome(Note, frozen=True):
+    save: str
+    manifest_bytes: Annotated[int, Meta(ge=1, le=LONGEST_MANIFEST)]
+    plan_bytes: Annotated[int, Meta(ge=1, le=LARGEST_PLAN)]
+    most_samples: Count  # in one request
+
+
+class Refusal(Note, frozen=True):
+    reason: Reason
+
+
+class Describe(Note, frozen=True):
+    """Asks for the manifest and the plan, which come over the data connection."""
+
+
+class Start(Note, frozen=True):
+    """Every server knows of the conversation now. The client has these pieces, so no other is of use."""
+
+    pieces: Pieces
+
+
+class Started(Note, frozen=True):
+    missing: Pieces
+
+
+class Infer(Note, frozen=True):
+    """One part of a batch, with a piece for each sample or with none. Counters run on until the `last`."""
+
+    samples: Count
+    pieces: Pieces
+    last: bool
+
+
+class Prepare(Note, frozen=True):
+    samples: Count
+    planned: Count  # with those that will follow, so that a job that cannot fit is refused at its start
+    nonce: Nonce
+
+
+class Vote(Note, frozen=True):
+    """The digest of the request that a server has heard, and its share in naming any new pieces."""
+
+    request: bytes
+    nonce: Nonce
+
+
+class Done(Note, frozen=True):
+    bytes_sent: tuple[int, int]
+    depth: tuple[int, int]
+    offline_wait: float
+
+    @staticmethod
+    def of(meter: Meter) -> "Done":
+        sent, depth = meter.bytes_sent, meter.depth
+        return Done((sent[0], sent[1]), (depth[0], depth[1]), meter.offline_wait)
+
+    def meter(self) -> Meter:
+        return Meter(list(self.bytes_sent), list(self.depth), self.offline_wait)
+
+
+class Rest(Note, frozen=True):
+    """The client has all that it asked for, so a server that is shutting down may go."""
+
+
+class MissingMaterial(LinkError):
+    """A server does not have a piece that the client named."""
+
+
+class Ending(Note, frozen=True):
+    """A farewell. A party that hears one passes it on, so that all learn the first cause."""
+
+    kind: Literal["left", "link", "missing", "resource", "abort"]
+    reason: Reason
+
+    @staticmethod
+    def of(name: str, cause: BaseException) -> "Ending":
+        """Which check failed, or what a crash said, could depend on secrets and is not told."""
+        if isinstance(cause, Farewell):
+            try:
+                return decode(cause.peer, cause.note, Ending)
+            except ProtocolAbort:
+                return Ending("link", str(cause))
+        if isinstance(cause, LinkError | ResourceError):
+            kind = next(kind for kind, error in _ERRORS.items() if isinstance(cause, error))
+            return Ending(kind, str(cause)[:LONGEST_REASON])
+        if isinstance(cause, ProtocolAbort):
+            return Ending("abort", f"{name} found that a party broke the protocol; its log says how")
+        if is_out_of_memory(cause):
+            return Ending("resource", f"{name} ran out of memory")
+        return Ending("link", f"{name} failed; its log says where")
+
+    def error(self, reporter: str) -> SecinferError:
+        reason = printable(self.reason)
+        return _ERRORS[self.kind](
+            reason if reason.startswith(reporter) else f"{reason}, as {reporter} reports"
+        )
+
+
+_ERRORS: dict[Any, type[SecinferError]] = {
+    "missing": MissingMaterial,
+    "resource": ResourceError,
+    "abort": ProtocolAbort,
+    "link": LinkError,
+    "left": LinkError,
+}
+
+Expected = TypeVar("Expected")
+
+encode = msgspec.msgpack.encode
+
+
+def decode(peer: str, note: bytes, kind: type[Expected] | UnionType) -> Expected:
+    try:
+        return msgspec.msgpack.decode(note, type=kind)  # type: ignore[no-any-return]
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ProtocolAbort(f"{peer} sent a note that is malformed or out of turn") from error
+
+
+def printable(text: str) -> str:
+    """A peer's words, fit for a log or a terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,0 +1,36 @@
+import threading
+from contextlib import ExitStack
+from functools import cache
+from itertools import count
+
+import pytest
+
+from tests.deploy.clusters import Loopback, eventually
+from tests.deploy.models import compiled
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """The folder of the tiny model on a backend. Another `copy` is another save."""
+
+    @cache
+    def save(backend="trio", seed=0, copy=0):
+        compiled(backend, seed).save(folder := tmp_path_factory.mktemp("model"))
+        return folder
+
+    return save
+
+
+@pytest.fixture
+def cluster(tmp_path, saved):
+    """Starts clusters. None of their threads may outlive the test."""
+    numbers, before = count(), set(threading.enumerate())
+
+    def make(backend="trio", *, model=None, start=True, **options):
+        made = Loopback(tmp_path / f"cluster{next(numbers)}", model or saved(backend), **options)
+        stack.enter_context(made)
+        return made.start_all() if start else made
+
+    with ExitStack() as stack:
+        yield make
+    eventually(lambda: all(x in before or "secinfer" not in x.name for x in threading.enumerate()))
