@@ -4,6 +4,7 @@ from secinfer import garbling
 from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.quad.backend import Quad
 from secinfer.backends.mpc.trio.backend import Trio
+from secinfer.backends.tabula.backend import Tabula
 from secinfer.compiler import compile
 from secinfer.errors import (
     FormatError,
@@ -39,6 +40,7 @@ __all__ = [
     "SecinferError",
     "SecureModule",
     "SimpleQuant",
+    "Tabula",
     "Trio",
     "UnsupportedModelError",
     "compile",

@@ -105,6 +105,10 @@ class Backend(ABC):
     def memory(self, plan: Plan, samples: int) -> int:
         """Roughly the bytes that all roles together need to run that many samples at once."""
 
+    def advice(self, plan: Plan, fits: Callable[["Backend", Plan], bool]) -> str:
+        """Sentences on the options under which a job that is too large for the memory `fits`, if any."""
+        return ""
+
     def device_memory(self) -> int | None:
         """The bytes left on the GPU that holds prepared material, if one does."""
         return None

@@ -35,11 +35,11 @@ def total_memory() -> int:
     return min(limits)
 
 
-def require_memory(needed: int, total: int, job: str) -> None:
+def require_memory(needed: int, total: int, job: str, advice: str = "") -> None:
     if needed > total:
         raise ResourceError(
             f"{job} needs about {format_bytes(needed)} for all the parties, "
-            f"and this machine has {format_bytes(total)}. Use a smaller job or a larger machine."
+            f"and this machine has {format_bytes(total)}. {advice}Use a smaller job or a larger machine."
         )
 
 

@@ -75,12 +75,17 @@ class Session:
         """Do the offline phase for that many more samples. It is lost whenever the servers stop."""
         sample_bytes, job = self.backend.prepared_bytes(plan), f"preparing {samples} sample(s)"
         in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
-        needed = (samples + in_transit) * sum(sample_bytes.values()) + self.backend.memory(plan, 1)
+
+        def needed(backend: Backend, plan: Plan) -> int:
+            return (samples + in_transit) * sum(backend.prepared_bytes(plan).values()) + backend.memory(
+                plan, 1
+            )
+
         with self._lock:
             stored = sum(running.stored_bytes().total() for s in list(_SESSIONS) if (running := s._running))
-            require_memory(stored + needed, self._memory, job)
+            self._require(plan, lambda backend, plan: stored + needed(backend, plan), job)
             if (left := self.backend.device_memory()) is not None:
-                require_memory(needed, left, f"{job} on the GPU")
+                require_memory(needed(self.backend, plan), left, f"{job} on the GPU")
             return self._attempt(lambda running: running.prepare(plan, weights, samples, sample_bytes))
 
     def install(self, plan: Plan, weights: Weights) -> None:
@@ -100,9 +105,13 @@ class Session:
             self._stop()
 
     def _require_memory(self, plan: Plan, samples: int) -> None:
-        require_memory(
-            self.backend.memory(plan, samples), self._memory, f"running {samples} sample(s) at once"
-        )
+        job = f"running {samples} sample(s) at once"
+        self._require(plan, lambda backend, plan: backend.memory(plan, samples), job)
+
+    def _require(self, plan: Plan, needed: Callable[[Backend, Plan], int], job: str) -> None:
+        if (size := needed(self.backend, plan)) > self._memory:
+            advice = self.backend.advice(plan, lambda *other: needed(*other) <= self._memory)
+            require_memory(size, self._memory, job, advice)
 
     def _attempt(self, work: Callable[["_Running"], Outcome]) -> Outcome:
         """Do some work with running servers. Whatever goes wrong, none of them survives it."""

@@ -11,10 +11,11 @@ from torch.utils.cpp_extension import CUDA_HOME, include_paths, library_paths
 
 from secinfer.ops.devices import CPU, find_devices
 from secinfer.ops.library import kernels
+from tests.tabula.calls import calls
 
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests" / "cuda" / "emulator"
-OPS = ["conv", "gather", "keystream", "garble", "evaluate"]
+OPS = ["conv", "gather", "keystream", "garble", "evaluate", *calls(torch.int32)]
 
 
 @dataclass

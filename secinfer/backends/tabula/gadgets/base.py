@@ -1,0 +1,114 @@
+"""A gadget works on flat tensors of additive shares, with `size` elements for each sample.
+
+Online, a party sends nothing but its share of a value under a mask that serves once.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from secinfer.backends.base import Material
+from secinfer.backends.tabula.pair import Alone
+from secinfer.net.links import Links
+from secinfer.ops.tables import add_packed, pack_bits
+
+# What is made at once: it bounds the offline phase's working memory, and each part costs its own rounds.
+PART_TRANSFERS = 1 << 18
+PART_BYTES = 1 << 23
+
+Exchange: TypeAlias = list[tuple[int, int]]
+"""The tensors in one message: each one's elements for a sample, and their bits."""
+
+
+class Field(NamedTuple):
+    """One element's part of a tensor of material."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    xor: bool = False  # how it is shared, if not by a sum
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Gadget(ABC):
+    size: int
+
+    @abstractmethod
+    def fields(self) -> dict[str, Field]: ...
+
+    @abstractmethod
+    def transfers(self) -> int:
+        """About how many one element takes, each way."""
+
+    @abstractmethod
+    def generate(self, pair: Alone, count: int) -> Material:
+        """This party's shares of the fields of that many elements."""
+
+    @abstractmethod
+    def exchanges(self) -> list[Exchange]:
+        """What each party sends online, apart from the inner gadgets."""
+
+    @abstractmethod
+    def __call__(self, party: "Party", *values: Tensor) -> Tensor:
+        """Draw the material, and use it up on this party's shares."""
+
+    def inner(self) -> list["Gadget"]:
+        """Those that it calls, in order."""
+        return []
+
+    @property
+    def element_bytes(self) -> int:
+        return sum(field.nbytes for field in self.fields().values())
+
+    @property
+    def working_bytes(self) -> int:
+        """About the most that making one part takes."""
+        return 8 * max(PART_BYTES, self.element_bytes)
+
+    def parts(self, samples: int) -> list[range]:
+        most = min(PART_TRANSFERS // self.transfers(), PART_BYTES // self.element_bytes)
+        return even_parts(samples * self.size, max(1, most))
+
+    def make(self, samples: int, generate: Callable[[int], Material]) -> Material:
+        """The material for that many samples, a part at a time."""
+        parts = self.parts(samples)
+        if len(parts) == 1:
+            return {name: x.contiguous() for name, x in generate(len(parts[0])).items()}
+        whole = {
+            name: torch.empty(samples * self.size, *field.shape, dtype=field.dtype)
+            for name, field in self.fields().items()
+        }
+        for part in parts:
+            for name, x in generate(len(part)).items():
+                whole[name][part.start : part.stop] = x
+        return whole
+
+
+class Party:
+    """One side of one online run. `one` is true for the server, whose shares take in public constants."""
+
+    def __init__(self, links: Links, peer: str, one: bool, draw: Callable[[Gadget], Material]) -> None:
+        self.links, self.peer, self.one, self.draw = links, peer, one, draw
+        self.residues: list[Tensor] = []  # equal at both parties for just the samples that are in range
+
+    def open(self, *shares: tuple[Tensor, int]) -> list[Tensor]:
+        """Both parties learn each masked value modulo 2^bits, and nothing of its higher bits."""
+        packed = [pack_bits(x, bits) for x, bits in shares]
+        message = (packed[0] if len(packed) == 1 else torch.cat(packed)).cpu()
+        received = self.links.exchange({self.peer: message}, {self.peer: message.nbytes})[self.peer]
+        words = received.view(torch.int32).to(packed[0].device)
+        parts = [words] if len(packed) == 1 else words.split([len(part) for part in packed])
+        return [add_packed(x, part, bits) for (x, bits), part in zip(shares, parts, strict=True)]
+
+
+def even_parts(count: int, most: int) -> list[range]:
+    parts = -(-count // most)
+    return [range(count * at // parts, count * (at + 1) // parts) for at in range(parts)]

@@ -1,0 +1,129 @@
+"""What the offline phase needs of two parties: products of one's bits with the other's words.
+
+Every gadget makes its material from these. A dealer runs the same code `Alone`, where all the terms with the
+other party are zero, and so gets the values in the clear.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from secinfer.crypto.generator import Generator, fresh_seed
+from secinfer.crypto.transfer import Receiver, Sender
+from secinfer.net.links import Links
+from secinfer.ops.tables import add_packed, pack_bits, packed_words
+
+
+@dataclass(frozen=True)
+class Choices:
+    """This party's bits, and for each the keys of a transfer in either direction."""
+
+    bits: Tensor  # int32 [count, 1]
+    chosen: Tensor  # by these bits
+    offered: Tensor  # to the other party's bits
+
+    def rows(self, first: int, count: int, length: int) -> list["Choices"]:
+        """That many runs of that length, from the `first` bit on."""
+        runs = (slice(first + row * length, first + (row + 1) * length) for row in range(count))
+        return [Choices(self.bits[run], self.chosen[run], self.offered[run]) for run in runs]
+
+
+class Alone:
+    one = True  # whether this party's shares take in the public constants
+
+    def __init__(self) -> None:
+        self.uniform = Generator(fresh_seed()).uniform
+
+    def coins(self, *shape: int) -> Tensor:
+        return self.uniform(shape, torch.uint8).bitwise_and_(1)
+
+    def zero(self, count: int, ring: torch.dtype) -> Tensor:
+        """A uniform sharing of zero."""
+        return torch.zeros(count, dtype=ring)
+
+    def choose(self, bits: Tensor) -> Choices:
+        nothing = torch.empty(bits.numel(), 0)
+        return Choices(bits.reshape(-1, 1).int(), nothing, nothing)
+
+    def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+        """Shares modulo 2^width of each party's bits times the other's words, which are [count, columns]."""
+        return torch.zeros_like(words)
+
+    def cross_bits(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+        """The same under XOR, on the low `width` bits of int32 words."""
+        return torch.zeros_like(words)
+
+    def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
+        """Shares modulo 2^width of the product of the two parties' bits."""
+        return torch.zeros_like(choices.bits, dtype=ring)
+
+    def to_words(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
+        """From XOR shares to shares modulo 2^width: a ^ b = a + b - 2ab."""
+        return torch.sub(choices.bits, self.both_set(choices, max(1, width - 1), ring), alpha=2)
+
+    def times(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+        """An XOR-shared bit times shared words: (a ^ b) x = a x + b (1 - 2a) x."""
+        own = choices.bits * words
+        return self.cross(choices, torch.sub(words, own, alpha=2), width).add_(own)
+
+
+class Pair(Alone):
+    """One party's side, by correlated oblivious transfer. The peer makes the same calls."""
+
+    def __init__(self, links: Links, peer: str, one: bool) -> None:
+        super().__init__()
+        self._links, self._peer, self.one = links, peer, one
+        if one:
+            self._sender = Sender.start(links, peer)
+            self._receiver = Receiver.start(links, peer, reverse=self._sender)
+        else:
+            self._receiver = Receiver.start(links, peer)
+            self._sender = Sender.start(links, peer, reverse=self._receiver)
+        seed = fresh_seed()
+        self._common = Generator(seed ^ self._swap(seed))
+
+    def zero(self, count: int, ring: torch.dtype) -> Tensor:
+        common = self._common.uniform((count,), ring)
+        return common if self.one else common.neg_()
+
+    def choose(self, bits: Tensor) -> Choices:
+        count = bits.numel()
+        corrections, chosen = self._receiver.choose(bits.flatten())
+        offered = self._sender.accept(self._swap(corrections))
+        return Choices(bits.reshape(-1, 1).int(), chosen[:count], offered[:count])
+
+    def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+        kept, message = self._offer(choices, words, width)
+        return self._take(choices, self._swap(message), words.shape[1], width, words.dtype).sub_(kept)
+
+    def cross_bits(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+        kept, other = self._sender.pads(choices.offered, words.shape[1], words.dtype)
+        other.bitwise_xor_(kept).bitwise_xor_(words)
+        if width == 32:
+            received = self._swap(other)
+        else:
+            received = add_packed(torch.zeros_like(words), self._swap(pack_bits(other, width)), width)
+        pads = self._receiver.pads(choices.chosen, words.shape[1], words.dtype)
+        return pads.bitwise_xor_(received * choices.bits).bitwise_xor_(kept)
+
+    def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
+        if self.one:
+            kept, message = self._offer(choices, choices.bits.to(ring), width)
+            self._links.send(self._peer, message, offline=True)
+            return kept.neg_()
+        message = self._links.receive(self._peer, (packed_words(len(choices.bits), width),), torch.int32)
+        return self._take(choices, message, 1, width, ring)
+
+    def _offer(self, choices: Choices, words: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """The pad for the choice 0, and what turns the pad for 1 into that plus the words."""
+        kept, other = self._sender.pads(choices.offered, words.shape[1], words.dtype)
+        return kept, pack_bits(torch.sub(kept, other, out=other).add_(words), width)
+
+    def _take(self, choices: Choices, message: Tensor, columns: int, width: int, ring: torch.dtype) -> Tensor:
+        pads = self._receiver.pads(choices.chosen, columns, ring)
+        return pads.addcmul_(add_packed(torch.zeros_like(pads), message, width), choices.bits)
+
+    def _swap(self, message: Tensor) -> Tensor:
+        received = self._links.exchange({self._peer: message}, {self._peer: message.nbytes}, offline=True)
+        return received[self._peer].view(message.dtype).view(message.shape)
