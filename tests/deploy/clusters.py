@@ -1,9 +1,11 @@
 """Clusters on loopback, whose servers are threads of the test. Every socket is the test's own."""
 
+import select
 import shutil
+import socket
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import secinfer
 from secinfer.net.door import Address, listen_at
@@ -40,6 +42,9 @@ class Loopback(ExitStack):
         for name in ("client", *self.servers):
             self.give(name, model)
         self.callback(self.stop_all)
+
+    def address(self, name):
+        return Cluster(self.path).addresses[name][0]
 
     def edit(self, old, new, copy=None):
         text, path = self.path.read_text(), self.folder / copy if copy else self.path
@@ -89,6 +94,40 @@ class Loopback(ExitStack):
         """The names of the pieces that a party could still use."""
         inner = "" if party == client else f"{client}/"
         return {path.stem for path in (self.folder / "material" / party).glob(f"*/*/{inner}*.unused")}
+
+
+class Relay(ExitStack):
+    """Passes connections on to one of the test's servers. While it is not `passing`, all is held up."""
+
+    def __init__(self, target):
+        super().__init__()
+        self.target, self.passing, self._open = target, threading.Event(), True
+        self._listener = self.enter_context(listen_at(LOOPBACK))
+        self.address = Address(*self._listener.getsockname())
+        self.passing.set()
+        (thread := threading.Thread(target=self._run)).start()
+        self.callback(thread.join)
+        self.callback(setattr, self, "_open", False)
+
+    def _run(self):
+        other_end = {}
+        while self._open:
+            ready = select.select([self._listener, *other_end], [], [], 0.02)[0]
+            for end in ready if self.passing.wait(0.02) else ():
+                if end is self._listener:
+                    near, far = end.accept()[0], socket.create_connection(self.target)
+                    other_end |= {near: far, far: near}
+                elif end in other_end and not self._pass_on(end, other_end[end]):
+                    other_end.pop(far := other_end.pop(end)).close()
+                    far.close()
+        for end in other_end:
+            end.close()
+
+    def _pass_on(self, source, sink):
+        with suppress(OSError):
+            sink.sendall(data := source.recv(1 << 16))
+            return bool(data)
+        return False
 
 
 def eventually(condition):

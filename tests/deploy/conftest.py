@@ -14,11 +14,11 @@ def saved(tmp_path_factory):
     """The folder of the tiny model on a backend. Another `copy` is another save."""
 
     @cache
-    def save(backend="trio", seed=0, copy=0):
-        compiled(backend, seed).save(folder := tmp_path_factory.mktemp("model"))
+    def save(backend, copy):
+        compiled(backend).save(folder := tmp_path_factory.mktemp("model"))
         return folder
 
-    return save
+    return lambda backend="trio", copy=0: save(backend, copy)
 
 
 @pytest.fixture

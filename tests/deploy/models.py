@@ -20,9 +20,13 @@ def inputs(samples, seed=1):
     return noise(samples, FEATURES, seed=seed)
 
 
-@cache
 def compiled(backend="trio", seed=0):
     """For saving and simulating. Calling it would start servers that outlive the test."""
+    return _compile(backend, seed)
+
+
+@cache
+def _compile(backend, seed):
     return secinfer.compile(tiny(seed), inputs(64, seed=0), backend=backend)
 
 

@@ -179,9 +179,7 @@ class Attendant(threading.Thread):
         if ending.kind == "left" or cause is self._service.closing:
             log.info("%s: ended", self._label)
         elif isinstance(cause, SecinferError):
-            log.warning(
-                "%s: %s", self._label, ending.error(cause.peer) if isinstance(cause, Farewell) else cause
-            )
+            log.warning("%s: %s", self._label, ending.error() if isinstance(cause, Farewell) else cause)
         else:  # any other error's message may quote a share
             frames = "".join(traceback.format_tb(cause.__traceback__))
             log.error("%s: %s\n%s", self._label, type(cause).__name__, frames)

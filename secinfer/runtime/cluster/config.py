@@ -120,7 +120,8 @@ class Cluster:
         except msgspec.ValidationError as error:
             complaint, _, inner = str(error).partition(" - at `$")
             where = f"{key}{inner.rstrip('`')}".lstrip(".") or "the top level"
-            complaint = complaint.replace("Object", "The table").replace("field", "key")
+            for theirs, ours in ("Object", "The table"), ("missing required", "lacks the"), ("field", "key"):
+                complaint = complaint.replace(theirs, ours, 1)
             raise self.mistake(where, f"is wrong. {complaint}") from error
 
     def _key_of(self, name: str) -> str:

@@ -80,7 +80,7 @@ class Conversation:
             if not isinstance(cause, Exception):
                 raise
             if isinstance(cause, Farewell):
-                cause = Ending.of(CLIENT, cause).error(cause.peer)
+                cause = Ending.of(CLIENT, cause).error()
             if isinstance(cause, SecinferError):
                 raise type(cause)(f"{str(cause).rstrip('.')}. {AFTERWARDS}") from cause.__cause__
             raise explain(self._seat.name, cause, AFTERWARDS) from cause

@@ -138,18 +138,16 @@ class Ending(Note, frozen=True):
                 return Ending("link", str(cause))
         if isinstance(cause, LinkError | ResourceError):
             kind = next(kind for kind, error in _ERRORS.items() if isinstance(cause, error))
-            return Ending(kind, str(cause)[:LONGEST_REASON])
+            reason = str(cause) if str(cause).startswith(name) else f"{cause}, as {name} reports"
+            return Ending(kind, reason[:LONGEST_REASON])
         if isinstance(cause, ProtocolAbort):
             return Ending("abort", f"{name} found that a party broke the protocol; its log says how")
         if is_out_of_memory(cause):
             return Ending("resource", f"{name} ran out of memory")
         return Ending("link", f"{name} failed; its log says where")
 
-    def error(self, reporter: str) -> SecinferError:
-        reason = printable(self.reason)
-        return _ERRORS[self.kind](
-            reason if reason.startswith(reporter) else f"{reason}, as {reporter} reports"
-        )
+    def error(self) -> SecinferError:
+        return _ERRORS[self.kind](printable(self.reason))
 
 
 _ERRORS: dict[Any, type[SecinferError]] = {
