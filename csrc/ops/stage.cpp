@@ -81,7 +81,7 @@ class ProgramCheck {
   int64_t rows_ = 0;
 };
 
-// A buffer of rows is flat, or a matrix with a line for each unit. Returns how many rows a unit has in it.
+// Returns how many rows a unit has in the buffer.
 int64_t attach(StageJob& job, const Tensor& tensor, int64_t units, int64_t word_bytes) {
   if (tensor.scalar_type() != ScalarType::Byte) {
     const int64_t element_bytes = check_ring(tensor, "a buffer");
@@ -90,12 +90,10 @@ int64_t attach(StageJob& job, const Tensor& tensor, int64_t units, int64_t word_
     job.buffers.push_back({tensor.data_ptr(), element_bytes, job.elements * element_bytes});
     return 0;
   }
-  const bool lines = tensor.dim() == 2 && tensor.size(0) == units && tensor.stride(1) == 1;
-  if (!lines) check_dense(tensor, ScalarType::Byte, "a buffer");
-  const int64_t bytes = tensor.numel() / units, stride = lines && units > 1 ? tensor.stride(0) : bytes;
-  STD_TORCH_CHECK((reinterpret_cast<uintptr_t>(tensor.data_ptr()) | stride) % word_bytes == 0,
-                  "a buffer of rows must be aligned to a word");
-  job.buffers.push_back({tensor.data_ptr(), 1, stride});
+  check_dense(tensor, ScalarType::Byte, "a buffer");
+  const int64_t bytes = tensor.numel() / units;
+  STD_TORCH_CHECK(bytes % word_bytes == 0, "a buffer of rows must hold whole words");
+  job.buffers.push_back({tensor.data_ptr(), 1, bytes});
   return bytes / (divide_up(job.elements, 8 * word_bytes) * word_bytes);
 }
 

@@ -63,7 +63,7 @@ def run_stage(
     `DIGEST_OUTPUT`.
 
     Each line of `round_keys` is the keys of one unit of `elements` elements. A buffer holds the units end to
-    end, or as the lines of a matrix, so a unit's rows do not depend on which others run with it.
+    end, so a unit's rows do not depend on which others run with it.
     """
     made: list[Tensor] = kernels.stage.default(
         program, inputs, round_keys, nonce, elements, word_bits, outputs

@@ -82,9 +82,10 @@ class MpcServer(Server):
         return materials
 
     def _infer_prepared(self, prepared: Sequence[Material]) -> None:
-        keys, seeds, kept = (_stack(prepared, name) for name in ("keys", "seed", "kept"))
+        keys, seeds = (torch.stack([material[name] for material in prepared]) for name in ("keys", "seed"))
+        kept = [material["kept"] for material in prepared]
         if self._party == P0:
-            self._finish(keys, kept, [], offline=False)
+            self._finish(keys, torch.stack(kept), [], offline=False)
         else:
             links = Replay(self._links, self._protocol.servers[P0], kept)
             self._finish(keys, *self._pass(links, keys, seeds, len(prepared), PREPARED_BATCH), offline=False)
@@ -126,9 +127,3 @@ class MpcServer(Server):
 
 def _expand(seeds: Sequence[Tensor]) -> Tensor:
     return torch.stack([aes.expand_key(seed) for seed in seeds])
-
-
-def _stack(materials: Sequence[Material], name: str) -> Tensor:
-    if len(materials) == 1:
-        return materials[0][name][None]  # no copy
-    return torch.stack([material[name] for material in materials])

@@ -103,7 +103,9 @@ class QuadPrimitives(Primitives):
         if (known, bits) not in self._shadows:
             m = self.script.random(type(known), ALL_BUT_P3)
             padded = secret(m + known)
-            sent = self.script.send(padded, P1, P3, bits, after=self._now)
+            # Bits are cheap to carry, so theirs all go in one message, and P3 is woken less often.
+            leaves = _LAST_ROUND - 1 if isinstance(known, Bit) else self._now
+            sent = self.script.send(padded, P1, P3, bits, after=leaves)
             self.script.check(sent, {P2: padded, P3: sent}, bits, after=self._now)
             self._shadows[known, bits] = sent, m
         shadow: tuple[Element, Element] = self._shadows[known, bits]
