@@ -70,10 +70,12 @@ def test_random_models(seed):
 
 
 @pytest.mark.skipif(not models.DATA.is_dir(), reason="SECINFER_DATA does not name the trained models' folder")
-@pytest.mark.parametrize("launch", ["threads", "processes"])
-def test_the_trained_resnet32(launch):
+@pytest.mark.parametrize(("backend", "launch"), [("trio", "threads"), ("quad", "processes")])
+def test_the_trained_resnet32(backend, launch):
     model, images = models.trained_resnet(32), models.cifar10("test")[0][:200]
-    with secinfer.compile(model, models.cifar10("train_2000")[0][:128], launch=launch) as secure:
+    with secinfer.compile(
+        model, models.cifar10("train_2000")[0][:128], backend=backend, launch=launch
+    ) as secure:
         simulated = secure.simulate(images)
         assert torch.equal(secure(images[:70]), simulated[:70])  # two pieces, with messages of megabytes
     with torch.no_grad():
