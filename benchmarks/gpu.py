@@ -30,7 +30,7 @@ from secinfer.ops.ring import Convolution
 
 COLUMNS = ["case", "secinfer", "CUTLASS int32", "speed-up", "target", ""]
 GEMM_SIZE = 4096
-CONV_BATCH, TRIO_BATCH = 16, 192
+CONV_BATCH, MPC_BATCH = 16, 192
 # The side of the image, the channels in and out, and how often VGG-16 has that layer.
 VGG_LAYERS = [
     *[(224, 3, 64, 1), (224, 64, 64, 1), (112, 64, 128, 1), (112, 128, 128, 1), (56, 128, 256, 1)],
@@ -116,16 +116,21 @@ def convolution_rows(baseline: ctypes.CDLL) -> Iterator[Row]:
     yield compared(f"VGG-16's 13 convolutions, batch {CONV_BATCH}", total, least=2)
 
 
-def trio_rows() -> Iterator[Row]:
-    images = torch.randn(TRIO_BATCH, 3, 224, 224)
+def mpc_rows(backend: str) -> Iterator[Row]:
+    images = torch.randn(MPC_BATCH, 3, 224, 224)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    with secinfer.compile(models.vgg16(512 * 7 * 7, 4096, 1000), images[:8], device="cuda") as secure:
+    with secinfer.compile(
+        models.vgg16(512 * 7 * 7, 4096, 1000), images[:8], backend=backend, device="cuda"
+    ) as secure:
         assert torch.equal(secure(images[:4]), secure.simulate(images[:4]))
         began = time.perf_counter()
         secure(images)
-        rate = TRIO_BATCH / (time.perf_counter() - began)
-    case = f"Trio, VGG-16 at 224x224, batch {TRIO_BATCH}"
+        rate = MPC_BATCH / (time.perf_counter() - began)
+    case = f"{backend.title()}, VGG-16 at 224x224, batch {MPC_BATCH}"
+    if backend == "quad":
+        yield Row(case, f"{rate:.1f} images/s")
+        return
     yield Row(case, f"{rate:.1f} images/s", target="20 images/s", missed=rate < 20)
     # The parties are threads and share one allocator, so this bounds what each of them needs.
     gigabytes = torch.cuda.max_memory_reserved() / 1e9
@@ -146,7 +151,9 @@ def main() -> int:
     card = torch.cuda.get_device_name(device)
     print(f"{card}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     table, missed = Table(), False
-    for row in chain(gemm_rows(baseline), convolution_rows(baseline), trio_rows(), garbled_rows()):
+    for row in chain(
+        gemm_rows(baseline), convolution_rows(baseline), mpc_rows("trio"), mpc_rows("quad"), garbled_rows()
+    ):
         table.row(dict(zip(COLUMNS, [*row[:-1], "missed" if row.missed else ""], strict=True)))
         missed |= row.missed
     return int(missed)
