@@ -6,42 +6,28 @@
 
 namespace secinfer {
 
-class GateArguments {
+// What gates of every kind share: the table, the tweaks, the Boolean wires and the index.
+class LayerArguments {
+ protected:
   using Optional = std::optional<Tensor>;
 
- public:
-  // The gates are on the CPU, and all else is where the table is.
-  GateArguments(const Tensor& gates, const Tensor& round_keys, const Optional& offset, int64_t first_tweak,
-                const Tensor& table, int64_t first, int64_t elements, const Optional& index,
-                const Optional& digits_in, const Optional& wires_in, const Optional& digits_out,
-                const Optional& wires_out)
+  LayerArguments(const Tensor& round_keys, int64_t first_tweak, const Tensor& table, int64_t first,
+                 int64_t elements, const Optional& index, const Optional& wires_in, const Optional& wires_out)
       : table_(table) {
-    STD_TORCH_CHECK(gates.is_cpu() && gates.is_contiguous() && gates.scalar_type() == ScalarType::Int &&
-                        has_shape(gates, {kAny, 4}),
-                    "gates must be a contiguous int32 CPU tensor of four columns");
     STD_TORCH_CHECK(first >= 0 && first <= elements && first % kTableTile == 0, "first must start a tile");
-    job_.gates = static_cast<const Gate*>(gates.data_ptr());
-    job_.length = gates.size(0);
     job_.round_keys = bytes(round_keys, ScalarType::Byte, {kRoundKeyBytes}, "round_keys");
-    job_.offset = bytes(offset, ScalarType::Long, {kMostPlanes, 2}, "offset");
     job_.first_tweak = first_tweak;
     job_.table = bytes(table, ScalarType::Long, {kAny, kAny, kTableTile, 2}, "table");
     job_.tiles = table.size(0);
     job_.rows = table.size(1);
     job_.first = first;
     job_.elements = elements;
-    job_.digits_in = digits(digits_in, job_.in_word_bytes, "digits_in");
-    job_.digits_out = digits(digits_out, job_.out_word_bytes, "digits_out");
     job_.wires_in = bytes(wires_in, ScalarType::Long, {kAny, kAny, 2}, "wires_in");
     job_.wires_in_size = wires_in ? wires_in->size(1) : 0;
     job_.wires_out = bytes(wires_out, ScalarType::Long, {kAny, elements, 2}, "wires_out");
     job_.index = reinterpret_cast<int32_t*>(bytes(index, ScalarType::Int, {kAny, elements}, "index"));
-    check_gates(length(wires_in), length(wires_out), length(index));
   }
 
-  const GateJob& job() const { return job_; }
-
- private:
   static constexpr int64_t kAny = -1;
 
   static bool has_shape(const Tensor& tensor, std::initializer_list<int64_t> shape) {
@@ -68,6 +54,32 @@ class GateArguments {
     return static_cast<uint8_t*>(tensor->data_ptr());
   }
 
+  const Tensor& table_;
+  GateJob job_{};
+};
+
+class GateArguments : LayerArguments {
+ public:
+  // The gates are on the CPU, and all else is where the table is.
+  GateArguments(const Tensor& gates, const Tensor& round_keys, const Optional& offset, int64_t first_tweak,
+                const Tensor& table, int64_t first, int64_t elements, const Optional& index,
+                const Optional& digits_in, const Optional& wires_in, const Optional& digits_out,
+                const Optional& wires_out)
+      : LayerArguments(round_keys, first_tweak, table, first, elements, index, wires_in, wires_out) {
+    STD_TORCH_CHECK(gates.is_cpu() && gates.is_contiguous() && gates.scalar_type() == ScalarType::Int &&
+                        has_shape(gates, {kAny, 4}),
+                    "gates must be a contiguous int32 CPU tensor of four columns");
+    job_.gates = static_cast<const Gate*>(gates.data_ptr());
+    job_.length = gates.size(0);
+    job_.offset = bytes(offset, ScalarType::Long, {kMostPlanes, 2}, "offset");
+    job_.digits_in = digits(digits_in, job_.in_word_bytes, "digits_in");
+    job_.digits_out = digits(digits_out, job_.out_word_bytes, "digits_out");
+    check_gates(length(wires_in), length(wires_out), length(index));
+  }
+
+  const GateJob& job() const { return job_; }
+
+ private:
   void* digits(const Optional& tensor, int64_t& word_bytes, const char* name) const {
     const bool wide = tensor && tensor->scalar_type() == ScalarType::Long;
     if (tensor) word_bytes = wide ? 8 : 4;
@@ -109,9 +121,6 @@ class GateArguments {
     }
     STD_TORCH_CHECK(rows == job_.rows, "the gates take ", rows, " rows, and the table has ", job_.rows);
   }
-
-  const Tensor& table_;
-  GateJob job_{};
 };
 
 // The two ops, for a device whose `kRun` carries out a job.

@@ -10,6 +10,7 @@ SECINFER_BEGIN_TARGET("+crypto")
 #endif
 #include "kernels/garbling.h"
 #include "kernels/keystream.h"
+#include "kernels/residues.h"
 
 namespace secinfer {
 namespace {
@@ -36,7 +37,7 @@ void carryless_dot(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t
 }  // namespace
 
 const CryptoKernels kArmCrypto{keystream<Cipher>, encrypt_in_place<HardwareAes<Cipher>>, carryless_dot,
-                               run_garbled<HardwareAes<Cipher>>};
+                               run_garbled<HardwareAes<Cipher>>, run_residues<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

@@ -5,6 +5,7 @@
 
 SECINFER_BEGIN_TARGET("avx2")
 #include "kernels/all.h"
+#include "kernels/digit_conv.h"
 
 namespace secinfer {
 namespace {
@@ -25,9 +26,17 @@ struct WideRing : Ring<uint64_t, 32, 2, 1> {
   };
 };
 
+// Two products of digits stay below 2^15, so this never saturates.
+struct Dot : HalvesDot<32, 6> {
+  static SECINFER_INLINE V add(V sum, V x, V w) {
+    return V(Halves(sum) + Halves(_mm256_maddubs_epi16(__m256i(x), __m256i(w))));
+  }
+};
+
 }  // namespace
 
 const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>>, kRingKernels<WideRing>};
+const DigitKernels kAvx2Digits = kDigitKernels<Dot>;
 
 }  // namespace secinfer
 SECINFER_END_TARGET

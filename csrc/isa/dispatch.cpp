@@ -20,23 +20,25 @@ bool has_vaes() {
 #endif
 
 std::vector<InstructionSet> detect() {
-  std::vector<InstructionSet> sets{{"portable", kPortableVectors, kPortableCrypto}};
+  std::vector<InstructionSet> sets{{"portable", kPortableVectors, kPortableCrypto, kPortableDigits}};
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("aes") ||
       !__builtin_cpu_supports("pclmul")) {
     return sets;
   }
-  sets.push_back({"avx2", kAvx2Vectors, kAesNiCrypto});
-  if (has_vaes()) sets.push_back({"avx2-vaes", kAvx2Vectors, kVaes256Crypto});
+  sets.push_back({"avx2", kAvx2Vectors, kAesNiCrypto, kAvx2Digits});
+  if (has_vaes()) sets.push_back({"avx2-vaes", kAvx2Vectors, kVaes256Crypto, kAvx2Digits});
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
-    sets.push_back({"avx512", kAvx512Vectors, kAesNiCrypto});
-    if (has_vaes()) sets.push_back({"avx512-vaes", kAvx512Vectors, kVaes512Crypto});
+    const DigitKernels& digits = __builtin_cpu_supports("avx512vnni") ? kVnniDigits : kAvx2Digits;
+    sets.push_back({"avx512", kAvx512Vectors, kAesNiCrypto, digits});
+    if (has_vaes()) sets.push_back({"avx512-vaes", kAvx512Vectors, kVaes512Crypto, digits});
   }
 #elif defined(__aarch64__) && defined(__linux__)
   constexpr auto kNeeded = HWCAP_AES | HWCAP_PMULL;
-  if ((getauxval(AT_HWCAP) & kNeeded) == kNeeded) sets.push_back({"arm-aes", kPortableVectors, kArmCrypto});
+  if ((getauxval(AT_HWCAP) & kNeeded) == kNeeded)
+    sets.push_back({"arm-aes", kPortableVectors, kArmCrypto, kPortableDigits});
 #elif defined(__aarch64__) && defined(__APPLE__)
-  sets.push_back({"arm-aes", kPortableVectors, kArmCrypto});
+  sets.push_back({"arm-aes", kPortableVectors, kArmCrypto, kPortableDigits});
 #endif
   return sets;
 }

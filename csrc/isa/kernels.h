@@ -31,6 +31,9 @@ struct VectorKernels {
 
 constexpr int kEncryptedBlocks = 16;
 
+struct ResidueJob;
+struct DigitConvJob;
+
 struct CryptoKernels {
   Keystream keystream;
   // In place, on a multiple of kEncryptedBlocks.
@@ -38,12 +41,19 @@ struct CryptoKernels {
   // The sum of the carry-less products a[i] * b[i], low half first. `count` is even.
   CarrylessDot carryless_dot;
   void (*run_garbled)(const GateJob& job, Span tiles);
+  void (*run_residues)(const ResidueJob& job, Span tiles, void* registers);
+};
+
+struct DigitKernels {
+  void (*convolve)(const DigitConvJob& job, Span rows, int64_t group, uint8_t* patches);
+  void (*reduce)(const uint32_t* words, int64_t count, int64_t prime, uint8_t* out);
 };
 
 struct InstructionSet {
   std::string name;
   VectorKernels vector;
   CryptoKernels crypto;
+  DigitKernels digits;
 
   const RingKernels& ring(int64_t word_bytes) const {
     return word_bytes == 4 ? vector.ring32 : vector.ring64;
@@ -60,6 +70,7 @@ void expand_aes_key(const uint8_t* key, uint8_t* round_keys);
 
 extern const VectorKernels kPortableVectors, kAvx2Vectors, kAvx512Vectors;
 extern const CryptoKernels kPortableCrypto, kAesNiCrypto, kVaes256Crypto, kVaes512Crypto, kArmCrypto;
+extern const DigitKernels kPortableDigits, kAvx2Digits, kVnniDigits;
 
 }  // namespace secinfer
 

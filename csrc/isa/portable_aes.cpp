@@ -3,6 +3,7 @@
 
 #include "kernels/aes_field.h"
 #include "kernels/garbling.h"
+#include "kernels/residues.h"
 #include "kernels/vector.h"
 
 namespace secinfer {
@@ -127,6 +128,6 @@ void expand_aes_key(const uint8_t* key, uint8_t* round_keys) {
 }
 
 const CryptoKernels kPortableCrypto{keystream, encrypt_in_place<BitslicedAes>, carryless_dot,
-                                    run_garbled<BitslicedAes>};
+                                    run_garbled<BitslicedAes>, run_residues<BitslicedAes>};
 
 }  // namespace secinfer

@@ -7,6 +7,7 @@ SECINFER_BEGIN_TARGET("avx2,aes,vaes,pclmul")
 #include "kernels/garbling.h"
 #include "kernels/keystream.h"
 #include "kernels/pclmul.h"
+#include "kernels/residues.h"
 
 namespace secinfer {
 namespace {
@@ -28,7 +29,7 @@ struct Cipher {
 }  // namespace
 
 const CryptoKernels kVaes256Crypto{keystream<Cipher>, encrypt_in_place<HardwareAes<Cipher>>, carryless_dot,
-                                   run_garbled<HardwareAes<Cipher>>};
+                                   run_garbled<HardwareAes<Cipher>>, run_residues<HardwareAes<Cipher>>};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

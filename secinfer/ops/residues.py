@@ -9,9 +9,14 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS, OFFSET_ENTROPY_BITS
+from torch import Tensor
 
-PRIMES = tuple(n for n in range(2, 128) if all(n % divisor for divisor in range(2, n)))
+from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS, OFFSET_ENTROPY_BITS
+from secinfer.ops.garbling import GateCall, Labels
+from secinfer.ops.library import fakes, kernels
+
+MODULI = 128
+PRIMES = tuple(n for n in range(2, MODULI) if all(n % divisor for divisor in range(2, n)))
 """Those whose digits fit an int8."""
 
 
@@ -40,13 +45,12 @@ class Gate(IntEnum):
     STORE_WIRE = 1  # the result's wire c = a
     LOAD = 2  # target = the source's digits from row c on, likewise
     STORE = 3  # the result's digits from row c on = a
-    CONSTANT = 4  # target = c
-    AFFINE = 5  # target = c a + d b + e
-    AND = 6  # target = a & b, in two rows
-    KEY = 7  # a is the key of the gates below, each of which takes a ciphertext for all its values but one
-    PROJECT = 8  # target = f(key), where f starts at c in `functions`
-    GARBLER_HALF = 9  # target = -m f(key), where m is the colour of b's label of zero
-    EVALUATOR_HALF = 10  # target = (b + m) a, where b = f(key)
+    AFFINE = 4  # target = c a + d b + e
+    AND = 5  # target = a & b, in two rows
+    KEY = 6  # a is the key of the gates below, each of which takes a ciphertext for all its values but one
+    PROJECT = 7  # target = f(key), where f starts at c in `functions`
+    GARBLER_HALF = 8  # target = -m f(key), where m is the colour of b's label of zero
+    EVALUATOR_HALF = 9  # target = (b + m) a, where b = f(key)
 
 
 KEYED = (Gate.PROJECT, Gate.GARBLER_HALF, Gate.EVALUATOR_HALF)
@@ -61,3 +65,26 @@ class Instruction(NamedTuple):
     c: int = 0
     d: int = 0
     e: int = 0
+
+
+def garble(offsets: Tensor, functions: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
+    """Fill the table, and the result's zero labels.
+
+    `offsets` is uint8 [MODULI, LABEL_DIGITS]: row p is the offset modulo p, and row 0 the Boolean one.
+    """
+    _run(offsets, functions, call, source, result)
+
+
+def evaluate(functions: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
+    _run(None, functions, call, source, result)
+
+
+def _run(offsets: Tensor | None, functions: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
+    kernels.residue_gates.default(
+        offsets, functions, *call, source.wires, source.residues, result.wires, result.residues
+    )
+
+
+@fakes("residue_gates")
+def _only_writes_in_place(*arguments: object) -> None:
+    return None

@@ -29,7 +29,7 @@ def run_plain(
     registers: dict[int, Tensor] = {}
     bits: list[Tensor] = []
     residues: dict[int, Tensor] = {}
-    key = torch.zeros(elements, dtype=torch.int32)
+    key = zero = torch.zeros(elements, dtype=torch.int32)
     for gate in map(Instruction._make, program.gates.tolist()):
         match gate.kind:
             case Gate.STORE_WIRE:
@@ -44,10 +44,10 @@ def run_plain(
             case Gate.LOAD | Gate.LOAD_WIRE:
                 value = (digit_rows[gate.c] if gate.kind == Gate.LOAD else wires[gate.c]).int()
                 value = value if gate.d < 0 else gather([value[None]], rows[gate.d][None])[0]
-            case Gate.CONSTANT | Gate.GARBLER_HALF:  # with no labels there is no mask
-                value = torch.full_like(key, gate.c if gate.kind == Gate.CONSTANT else 0)
+            case Gate.GARBLER_HALF:  # with no labels there is no mask
+                value = zero
             case Gate.AFFINE:
-                value = gate.c * registers[gate.a] + gate.d * registers[gate.b] + gate.e
+                value = gate.c * registers.get(gate.a, zero) + gate.d * registers.get(gate.b, zero) + gate.e
             case Gate.AND | Gate.EVALUATOR_HALF:
                 value = registers[gate.a] * registers[gate.b]
             case _:

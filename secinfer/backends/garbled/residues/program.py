@@ -125,7 +125,7 @@ class Residue:
     def settled(self) -> _Node:
         """A wire that holds this very value."""
         if not self.node:
-            return self.tracer.add(_Node(Gate.CONSTANT, self.modulus, numbers=(self.shift,)))
+            return self.tracer.add(_Node(Gate.AFFINE, self.modulus, numbers=(0, 0, self.shift)))
         if (self.scale, self.shift) == (1, 0):
             return self.node
         numbers = (self.scale, 0, self.shift)
