@@ -1,41 +1,18 @@
 """Garbles and evaluates gates on residue wires, the same for every element of a layer.
 
-A label modulo an odd prime is `label_digits` digits, of which the first is its colour. A label modulo 2 is a
+A label modulo an odd prime is a list of digits, of which the first is its colour. A label modulo 2 is a
 Boolean label. Tables, tweaks, wires and the index are as in `secinfer.ops.garbling`.
 """
 
-import itertools
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
 from torch import Tensor
 
-from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS, OFFSET_ENTROPY_BITS
 from secinfer.ops.garbling import GateCall, Labels
 from secinfer.ops.library import fakes, kernels
 
 MODULI = 128
-PRIMES = tuple(n for n in range(2, MODULI) if all(n % divisor for divisor in range(2, n)))
-"""Those whose digits fit an int8."""
-
-
-@cache
-def label_digits(prime: int) -> int:
-    if prime == 2:
-        return LABEL_DIGITS
-    return 1 + next(n for n in itertools.count() if prime**n >> OFFSET_ENTROPY_BITS)
-
-
-@cache
-def ciphertext_rows(prime: int) -> int:
-    """The rows of 16 bytes that a label takes in a table."""
-    return 1 if prime ** label_digits(prime) <= 256**LABEL_BYTES else 2
-
-
-def register_words(prime: int) -> int:
-    """Of 16 bits: one for each digit, or a Boolean label's bytes."""
-    return LABEL_BYTES // 2 if prime == 2 else label_digits(prime)
 
 
 class Gate(IntEnum):
@@ -70,7 +47,7 @@ class Instruction(NamedTuple):
 def garble(offsets: Tensor, functions: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
     """Fill the table, and the result's zero labels.
 
-    `offsets` is uint8 [MODULI, LABEL_DIGITS]: row p is the offset modulo p, and row 0 the Boolean one.
+    `offsets` is uint8 [MODULI, 128]: row p is the offset modulo p, and row 0 the Boolean one.
     """
     _run(offsets, functions, call, source, result)
 

@@ -3,10 +3,10 @@
 import torch
 
 from secinfer.backends.garbled.residues.labels import draw_offsets
+from secinfer.backends.garbled.residues.moduli import label_digits
 from secinfer.crypto.generator import Generator
 from secinfer.ops import aes, residues
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
-from secinfer.ops.residues import label_digits
 from tests.garbled.sample import seed
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from secinfer.backends.garbled.residues.base import Base, base_for, select_primes
-from secinfer.ops.residues import PRIMES, label_digits
+from secinfer.backends.garbled.residues.moduli import PRIMES, label_digits
 
 
 def least_sums(primes):

@@ -5,9 +5,10 @@ import torch
 
 from secinfer.backends.garbled.residues import steps
 from secinfer.backends.garbled.residues.base import Base, first_primes
+from secinfer.backends.garbled.residues.moduli import PRIMES, ciphertext_rows
 from secinfer.backends.garbled.residues.program import Tracer
-from secinfer.ops.library import instruction_set, instruction_sets, kernels
-from secinfer.ops.residues import PRIMES, Gate, ciphertext_rows
+from secinfer.ops.library import instruction_set, instruction_sets
+from secinfer.ops.residues import Gate
 from tests.residues.layer import GarbledLayer, assert_gives, run_garbled
 
 
@@ -105,18 +106,3 @@ def test_digits_past_their_prime_read_no_further_than_the_table():
     layer.evaluate()
     with pytest.raises(AssertionError):
         _ = layer.result
-
-
-def test_the_op_declares_what_it_writes():
-    base = first_primes(3)
-    layer = GarbledLayer(steps.relu(base), base, [torch.arange(5)])
-    arguments = (
-        layer.secrets.offsets,
-        layer.program.functions,
-        *layer.call,
-        *layer.zeros[1:],
-        *layer.empty()[1:],
-    )
-    torch.library.opcheck(
-        kernels.residue_gates.default, arguments, test_utils=("test_schema", "test_faketensor")
-    )

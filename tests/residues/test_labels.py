@@ -5,13 +5,13 @@ import torch
 
 from secinfer.backends.garbled.residues import labels
 from secinfer.backends.garbled.residues.base import Base
+from secinfer.backends.garbled.residues.moduli import PRIMES
 from secinfer.errors import ResourceError
 from secinfer.ops import ring
 from secinfer.ops.devices import CPU
 from secinfer.ops.digits import DigitConvolution, reduce
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import instruction_set, instruction_sets
-from secinfer.ops.residues import PRIMES
 from tests.residues.layer import Secrets, assert_gives
 
 BASE = Base([2, 3, 23, 127])

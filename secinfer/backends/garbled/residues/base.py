@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import accumulate, combinations
 from operator import index, mul
 
-from secinfer.ops.residues import PRIMES, label_digits
+from secinfer.backends.garbled.residues.moduli import PRIMES, label_digits
 
 WIDEST = 127
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from secinfer.ops.residues import KEYED, Gate, Instruction, ciphertext_rows, label_digits
+from secinfer.backends.garbled.residues.moduli import ciphertext_rows, label_digits
+from secinfer.ops.residues import KEYED, Gate, Instruction
 
 
 class Cost(NamedTuple):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+from secinfer.backends.garbled.residues.moduli import PRIMES
 from secinfer.backends.garbled.residues.program import Residue
 from secinfer.backends.garbled.residues.radix import MixedRadix, Residues
-from secinfer.ops.residues import PRIMES
 
 
 def size(x: Residues) -> int:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.garbled.residues.base import Base
+from secinfer.backends.garbled.residues.moduli import PRIMES, label_digits
 from secinfer.crypto.generator import Generator
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.ops import ring
 from secinfer.ops.digits import DigitConvolution, reduce, require_terms
 from secinfer.ops.geometry import Geometry
-from secinfer.ops.residues import MODULI, PRIMES, label_digits
+from secinfer.ops.residues import MODULI
 
 _FRACTION_BITS = 56  # for each digit of an offset, which leaves 49 to spare
 

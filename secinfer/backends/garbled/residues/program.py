@@ -9,7 +9,8 @@ from torch import Tensor
 
 from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.cost import Cost, count
-from secinfer.ops.residues import Gate, Instruction, register_words
+from secinfer.backends.garbled.residues.moduli import register_words
+from secinfer.ops.residues import Gate, Instruction
 
 
 @dataclass(frozen=True, eq=False)
