@@ -17,7 +17,7 @@ class TableOps {
     return in_ring(words, [&](const auto& on, auto word) {
       const int64_t count = words.numel();
       const int width = within(bits, 1, 8 * sizeof word);
-      Tensor packed = on.runner.allocate({divide_up(count * width, 32)}, ScalarType::Int);
+      Tensor packed = on.runner.allocate({4 * divide_up(count * width, 32)}, ScalarType::Byte);
       on.runner.run(PackJob<decltype(word)>{on.each(words), write<uint32_t>(packed), count, width},
                     divide_up(count, kPackedGroup), 4 * kPackedGroup);
       return packed;
@@ -30,9 +30,9 @@ class TableOps {
       const int width = within(bits, 1, 8 * sizeof word);
       const int64_t length = divide_up(words.numel() * width, 32);
       Tensor sums = on.alike();
-      on.runner.run(
-          AddPackedJob<Word>{on.each(words), on.bits(packed, length), write<Word>(sums), length - 1, width},
-          words.numel(), 4);
+      on.runner.run(AddPackedJob<Word>{on.each(words), on.message(packed, length), write<Word>(sums),
+                                       length - 1, width},
+                    words.numel(), 4);
       return sums;
     });
   }
@@ -138,6 +138,10 @@ class TableOps {
     const Word* each(const Tensor& tensor) const { return words(tensor, first.numel()); }
     const uint32_t* bits(const Tensor& tensor, int64_t length) const {
       return read<uint32_t>(tensor, ScalarType::Int, length);
+    }
+    const uint32_t* message(const Tensor& tensor, int64_t length) const {
+      STD_TORCH_CHECK(reinterpret_cast<uintptr_t>(tensor.data_ptr()) % 4 == 0, "a message must be aligned");
+      return read<uint32_t>(tensor, ScalarType::Byte, 4 * length);
     }
     Tensor alike() const {
       return runner.allocate({first.sizes().begin(), first.sizes().end()}, first.scalar_type());

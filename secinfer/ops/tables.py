@@ -21,12 +21,12 @@ class Reading(IntEnum):
     NOT_NEGATIVE = 2
 
 
-def packed_words(count: int, bits: int) -> int:
-    return (count * bits + 31) // 32
+def packed_bytes(count: int, bits: int) -> int:
+    return (count * bits + 31) // 32 * 4
 
 
 def pack_bits(words: Tensor, bits: int) -> Tensor:
-    """The low bits of each word, end to end in int32. No other bit gets out."""
+    """The low bits of each word, end to end as bytes. No other bit gets out."""
     packed: Tensor = kernels.pack_bits.default(words, bits)
     return packed
 
@@ -90,7 +90,7 @@ def extend_window(
 
 @fakes("pack_bits")
 def _pack_bits(words: Tensor, bits: int) -> Tensor:
-    return words.new_empty(packed_words(words.numel(), bits), dtype=torch.int32)
+    return words.new_empty(packed_bytes(words.numel(), bits), dtype=torch.uint8)
 
 
 @fakes("add_packed", "truncate")

@@ -15,7 +15,7 @@ def calls(ring, count=301):
     wide, bits = 8 * ring.itemsize - 3, torch.int32
     return {
         "pack_bits": (x, wide),
-        "add_packed": (x, words(bits, (count * wide + 31) // 32), wide),
+        "add_packed": (x, words(bits, (count * wide + 31) // 32).view(torch.uint8), wide),
         "truncate": (x, y, 9),
         "read_table": (x, words(ring, count, 2, 32), 5),
         "compare_digits": (x, words(bits, count, 3, 4), 2, 20, True),

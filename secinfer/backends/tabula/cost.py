@@ -11,7 +11,7 @@ from secinfer.backends.tabula.gadgets.base import Exchange, Gadget
 from secinfer.backends.tabula.pair import Alone, Choices
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.crypto.transfer import correction_shape
-from secinfer.ops.tables import packed_words
+from secinfer.ops.tables import packed_bytes
 
 
 class Traffic(NamedTuple):
@@ -21,7 +21,7 @@ class Traffic(NamedTuple):
 
 def online(circuit: Circuit, samples: int) -> Traffic:
     def size(exchange: Exchange) -> int:
-        return sum(4 * packed_words(samples * count, bits) for count, bits in exchange)
+        return sum(packed_bytes(samples * count, bits) for count, bits in exchange)
 
     def swaps(gadgets: list[Gadget]) -> list[tuple[int, int]]:
         return [(size(both), size(both)) for gadget in with_inner(gadgets) for both in gadget.exchanges()]
@@ -60,11 +60,11 @@ class _Tally(Alone):
         return super().choose(bits)
 
     def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
-        self.bytes += 2 * 4 * packed_words(words.numel(), width)
+        self.bytes += 2 * packed_bytes(words.numel(), width)
         return super().cross(choices, words, width)
 
     cross_bits = cross
 
     def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
-        self.bytes += 4 * packed_words(len(choices.bits), width)
+        self.bytes += packed_bytes(len(choices.bits), width)
         return super().both_set(choices, width, ring)

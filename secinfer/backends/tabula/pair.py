@@ -12,7 +12,7 @@ from torch import Tensor
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.transfer import Receiver, Sender
 from secinfer.net.links import Links
-from secinfer.ops.tables import add_packed, pack_bits, packed_words
+from secinfer.ops.tables import add_packed, pack_bits, packed_bytes
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Pair(Alone):
             kept, message = self._offer(choices, choices.bits.to(ring), width)
             self._links.send(self._peer, message, offline=True)
             return kept.neg_()
-        message = self._links.receive(self._peer, (packed_words(len(choices.bits), width),), torch.int32)
+        message = self._links.receive(self._peer, (packed_bytes(len(choices.bits), width),), torch.uint8)
         return self._take(choices, message, 1, width, ring)
 
     def _offer(self, choices: Choices, words: Tensor, width: int) -> tuple[Tensor, Tensor]:

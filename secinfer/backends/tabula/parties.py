@@ -11,7 +11,7 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
 from secinfer.backends.tabula.circuit import Circuit
-from secinfer.backends.tabula.gadgets.base import Gadget, Party
+from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
 from secinfer.backends.tabula.supply import SERVER, Supply
 from secinfer.backends.tabula.walk import Model, Walk
 from secinfer.net.links import Links
@@ -69,7 +69,7 @@ class _Side:
 
         def on_device(gadget: Gadget) -> Material:
             material = draw(gadget)
-            return {name: x.to(model.device) for name, x in material.items()} if model else material
+            return {name: placed(x, model.device) for name, x in material.items()} if model else material
 
         party = Party(self._links, CLIENT if model else SERVER, bool(model), on_device)
         return Walk(self._circuit, party, model, linear).run(inputs)

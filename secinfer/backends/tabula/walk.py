@@ -11,13 +11,13 @@ from torch import Tensor
 
 from secinfer.backends.base import Material
 from secinfer.backends.tabula.circuit import Circuit, label_bits
-from secinfer.backends.tabula.gadgets.base import Gadget, Party
+from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, SEED_BYTES
 from secinfer.ops import aes
 from secinfer.ops.devices import CPU
 from secinfer.ops.ring import Convolution, combine, gather, gather_terms, ring_for
-from secinfer.ops.tables import add_packed, pack_bits, packed_words
+from secinfer.ops.tables import add_packed, pack_bits, packed_bytes
 from secinfer.plan import program
 from secinfer.plan.program import Result, Weights
 
@@ -54,7 +54,10 @@ class Walk:
         values = {at: x.to(self._device, circuit.rings[at]).contiguous() for at, x in enumerate(inputs)}
         for at in range(len(inputs), len(plan.steps)):
             y = self._evaluate(at, [values[source] for source in plan.steps[at].sources])
-            values[at] = y.to(circuit.rings[at]).reshape(len(inputs[0]), -1).contiguous()
+            shape = (len(inputs[0]), plan.steps[at].size)
+            values[at] = placed(
+                y if y.shape == shape else y.reshape(shape), ring=circuit.rings[at]
+            ).contiguous()
             for finished in circuit.last_uses[at]:
                 del values[finished]
         shares = [values[at] for at in plan.outputs]
@@ -65,10 +68,10 @@ class Walk:
         gadgets = self._circuit.of_step[at]
         match step:
             case program.Linear():
-                return self._linear(at, sources[0].to(ring))
+                return self._linear(at, placed(sources[0], ring=ring))
             case program.Add():
                 bias = self._model.biases.get(at) if self._model else None
-                return combine([x.to(ring) for x in sources], step.coefficients, bias)
+                return combine([placed(x, ring=ring) for x in sources], step.coefficients, bias)
             case program.Gather():
                 return gather([x.to(ring) for x in sources], step.index.to(self._device))
             case program.Lookup():
@@ -80,7 +83,7 @@ class Walk:
         return self._call(gadgets[0], *sources)
 
     def _call(self, gadget: Gadget, *sources: Tensor) -> Tensor:
-        return gadget(self._party, *(x.reshape(-1).contiguous() for x in sources))
+        return gadget(self._party, *(x.contiguous() for x in sources))
 
     def _linear(self, at: int, x: Tensor) -> Tensor:
         """Delphi's protocol: the server gets x - r, and the parties already share W r."""
@@ -88,9 +91,9 @@ class Walk:
         if not self._model:
             party.links.send(party.peer, pack_bits(x - material["mask"], width))
             return material["share"]
-        message = party.links.receive(party.peer, (packed_words(x.numel(), width),), torch.int32)
-        masked = add_packed(x, message.to(self._device), width)
-        return self._model.layers[at](masked).add_(material["share"].to(self._device))
+        message = party.links.exchange({}, {party.peer: packed_bytes(x.numel(), width)})[party.peer]
+        masked = add_packed(x, placed(message, self._device), width)
+        return self._model.layers[at](masked).add_(placed(material["share"], self._device))
 
     def _largest(self, ways: Tensor, rounds: Sequence[Gadget]) -> Tensor:
         """Of [samples, ways, size]."""
@@ -139,8 +142,8 @@ class Walk:
                 party.peer, torch.cat([pack_bits(x.contiguous(), bits) for x, bits in pairs]).cpu()
             )
             return None
-        lengths = [packed_words(x.numel(), bits) for x, bits in pairs]
-        parts = party.links.receive(party.peer, (sum(lengths),), torch.int32).split(lengths)
+        lengths = [packed_bytes(x.numel(), bits) for x, bits in pairs]
+        parts = party.links.receive(party.peer, (sum(lengths),), torch.uint8).split(lengths)
         lows = [step.low for step in steps] + [0] * plan.checked
         opened = [
             add_packed((x.long() - low).contiguous(), part, bits) + low

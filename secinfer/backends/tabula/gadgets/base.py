@@ -1,4 +1,4 @@
-"""A gadget works on flat tensors of additive shares, with `size` elements for each sample.
+"""A gadget works on contiguous tensors of additive shares, with `size` elements for each sample.
 
 Online, a party sends nothing but its share of a value under a mask that serves once.
 """
@@ -15,6 +15,7 @@ from torch import Tensor
 from secinfer.backends.base import Material
 from secinfer.backends.tabula.pair import Alone
 from secinfer.net.links import Links
+from secinfer.ops.devices import CPU
 from secinfer.ops.tables import add_packed, pack_bits
 
 # What is made at once: it bounds the offline phase's working memory, and each part costs its own rounds.
@@ -102,11 +103,16 @@ class Party:
     def open(self, *shares: tuple[Tensor, int]) -> list[Tensor]:
         """Both parties learn each masked value modulo 2^bits, and nothing of its higher bits."""
         packed = [pack_bits(x, bits) for x, bits in shares]
-        message = (packed[0] if len(packed) == 1 else torch.cat(packed)).cpu()
-        received = self.links.exchange({self.peer: message}, {self.peer: message.nbytes})[self.peer]
-        words = received.view(torch.int32).to(packed[0].device)
-        parts = [words] if len(packed) == 1 else words.split([len(part) for part in packed])
+        message = packed[0] if len(packed) == 1 else torch.cat(packed)
+        heard = self.links.exchange({self.peer: placed(message, CPU)}, {self.peer: message.nbytes})
+        received = placed(heard[self.peer], message.device)
+        parts = [received] if len(packed) == 1 else received.split([len(part) for part in packed])
         return [add_packed(x, part, bits) for (x, bits), part in zip(shares, parts, strict=True)]
+
+
+def placed(x: Tensor, device: torch.device | None = None, ring: torch.dtype | None = None) -> Tensor:
+    """As `x.to`, which lets go of the GIL even when it has nothing to do, and so may cost a hand-over."""
+    return x if device in (None, x.device) and ring in (None, x.dtype) else x.to(device, ring)
 
 
 def even_parts(count: int, most: int) -> list[range]:

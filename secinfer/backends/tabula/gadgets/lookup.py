@@ -54,7 +54,7 @@ class Lookup(Gadget):
 
     def __call__(self, party: Party, *values: Tensor) -> Tensor:
         (x,), material = values, party.draw(self)
-        truncated = truncate(x.to(self._ring), material["mask"], self.shift)
+        truncated = truncate(x.to(self._ring).view(-1), material["mask"], self.shift)
         (opened,) = party.open((truncated, self.bits))
         results = self._read(party, opened, material["table"])
         if not self.checked_bits:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import Material
-from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party
+from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party, placed
 from secinfer.backends.tabula.gadgets.masks import below_table, compose, table_words, truncating
 from secinfer.backends.tabula.gadgets.products import Multiply
 from secinfer.backends.tabula.pair import Alone
@@ -58,7 +58,8 @@ class Window(Gadget):
 
     def fields(self) -> dict[str, Field]:
         words = dict.fromkeys(("mask", *_PARTS), Field((), self._ring))
-        return {**words, "table": Field((self.digits, table_words(self.digit_bits)), torch.int32, xor=True)}
+        table = Field((self.digits, table_words(self.digit_bits)), torch.int32, xor=True)
+        return {**words, "flip": Field((1,), torch.uint8), "table": table}
 
     def transfers(self) -> int:
         return self.kept + 1
@@ -82,7 +83,7 @@ class Window(Gadget):
         coin_low, coin_top = pair.times(by_coin, torch.stack([low, top], 1), width).unbind(1)
         mask = truncating(pair, low + (top << self.kept - 1) - pair.one * self._reach, self.shift)
         parts = dict(zip(_PARTS, (low, top, coin, coin_low, coin_top), strict=True))
-        return {"mask": mask, **parts, "table": table}
+        return {"mask": mask, **parts, "flip": (coins[-2] ^ coins[-1])[:, None], "table": table}
 
     def exchanges(self) -> list[Exchange]:
         return [[(self.size, self.kept)], [(self.size, 1)]]
@@ -92,12 +93,12 @@ class Window(Gadget):
 
     def __call__(self, party: Party, *values: Tensor) -> Tensor:
         (x,), material = values, party.draw(self)
-        truncated = truncate(x.to(self._ring), material["mask"], self.shift)
+        truncated = truncate(placed(x, ring=self._ring), material["mask"], self.shift)
         (opened,) = party.open((truncated, self.kept))
         borrow = self._borrow(
             party, *compare_digits(opened, material["table"], self.blur, self.compared, party.one)
         )
-        (flipped,) = party.open((borrow.add_(material["top"]).add_(material["coin"]), 1))
+        (flipped,) = party.open((borrow.add_(material["flip"]), 1))
         parts = [material[name] for name in _PARTS]
         result, residues = extend_window(
             opened,
@@ -130,7 +131,7 @@ class Window(Gadget):
             passed = merge(party, equal[:, 1::2], lower).view(lower.shape)
             below = torch.cat([below[:, 1::2] + passed[..., 0], below[:, paired:]], 1)
             equal = torch.cat([passed[..., 1], equal[:, paired:]], 1)
-        return below.view(-1)
+        return below
 
 
 def knockout(ways: int) -> list[int]:
