@@ -28,7 +28,7 @@ from secinfer.errors import FormatError, ProtocolAbort
 from secinfer.frontend.signature import Signature
 from secinfer.module import Program, SecureModule, deliver
 from secinfer.ops.devices import DeviceName, find_devices, free_memory
-from secinfer.plan.program import Weights
+from secinfer.plan.program import Result, Weights
 from secinfer.quant.encoding import Encoding
 from secinfer.runtime.machine import require_memory, total_memory
 
@@ -66,8 +66,7 @@ class ResultOwner:
 
     def decode(self, labels: Tensor) -> Any:
         """The model's result. Raises ProtocolAbort unless every label is genuine, and then any RangeError."""
-        labels = _received(labels, (self._decoder.wires, 2), torch.int64, "the output's labels")
-        return deliver(self._decoder.decode(labels.cpu()), self._encoding, self._signature, "cpu")
+        return deliver(decode(self._decoder, labels), self._encoding, self._signature, "cpu")
 
 
 def compiled_plan(secure: SecureModule) -> tuple[Signature, Program, Garbled]:
@@ -89,6 +88,10 @@ def evaluate(network: Network, key: Tensor, rows: Tensor, labels: Tensor) -> Ten
     rows = _received(rows, (circuit.table_bytes,), torch.uint8, "the tables")
     labels = _received(labels, (circuit.input_wires, 2), torch.int64, "the input's labels")
     return Evaluation(network, key.cpu()).outputs(labels, StoredTables(rows.to(circuit.device)))
+
+
+def decode(decoder: Decoder, labels: Tensor) -> Result:
+    return decoder.decode(_received(labels, (decoder.wires, 2), torch.int64, "the output's labels").cpu())
 
 
 def load(circuit: Circuit, weights: Weights) -> Network:

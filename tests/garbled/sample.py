@@ -35,8 +35,10 @@ def circuit_of(plan, realization="ring", device=CPU):
 
 
 class Sample:
-    def __init__(self, sketch, plan, number=0, garbling=Garbling, device=CPU, realization="ring"):
-        self.circuit = circuit_of(plan, realization, device)
+    def __init__(
+        self, sketch, plan, number=0, garbling=Garbling, device=CPU, realization="ring", circuit=None
+    ):
+        self.circuit = circuit or circuit_of(plan, realization, device)
         self.network = Network(self.circuit, sketch.weights)
         self.garbling = garbling(self.network, sketch.weights, seed(number))
         self.tables = torch.zeros(self.circuit.table_bytes, dtype=torch.uint8, device=device)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
 from weakref import WeakKeyDictionary
 
@@ -12,8 +13,10 @@ from torch import Tensor
 from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.garbled import planner, rates, walk
 from secinfer.backends.garbled.circuit import Circuit
+from secinfer.backends.garbled.crt import LEAST_ACCURACY
 from secinfer.backends.garbled.lowering import lower
 from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledServer
+from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.stretches import Choice, Kind, Layout, Stretch
 from secinfer.backends.garbled.tables import STREAM_BYTES
 from secinfer.backends.garbled.work import Work
@@ -50,6 +53,9 @@ class Garbled(Backend):
         realization: The labels for sums and products: digits modulo 2^k ("ring"), residues ("crt") or bits
             ("boolean"). "auto" picks for each stretch of the plan.
         objective: What a choice minimises: the evaluator's time, the garbler's, or the tables' size.
+        base: Your own primes for every stretch of residues, in place of ABLE's choice for each.
+        accuracy: Below 1, signs and ReLUs on residues use Dash's approximate gadget, which is right for that
+            share of its base's range. The result then differs from `simulate`'s, and you own the error.
     """
 
     name: ClassVar[str] = "garbled"
@@ -58,6 +64,8 @@ class Garbled(Backend):
 
     realization: Realization = "auto"
     objective: Objective = "online"
+    base: Sequence[int] | None = None
+    accuracy: float = 1.0
     _device: str = field(default="cpu", repr=False, kw_only=True)
     # These two travel with the options, so that every host comes to the same choice.
     _rates: Sequence[int] = field(default=(), repr=False, kw_only=True)
@@ -69,10 +77,19 @@ class Garbled(Backend):
                 raise ValueError(
                     f"{name} must be {' or '.join(map(repr, get_args(choices)))}, not {value!r}."
                 )
+        if self.base is not None and self.realization not in ("auto", "crt"):
+            raise ValueError(f"A base is for residues, which realization={self.realization!r} does not use.")
+        if not (isinstance(self.accuracy, Real) and LEAST_ACCURACY <= float(self.accuracy) <= 1):
+            raise ValueError(f"accuracy must be from {LEAST_ACCURACY} to 1, not {self.accuracy!r}.")
+        if self.accuracy < 1 and self.realization != "crt":
+            raise ValueError(
+                "An accuracy below 1 is that of Dash's sign gadget, so it needs realization='crt'."
+            )
         times = [self._byte_time, *self._rates]
         if len(self._rates) not in (0, len(Work)) or not all(type(t) is int and t >= 0 for t in times):
             raise ValueError("The measured rates are not those of this version of secinfer.")
-        vars(self).update(_rates=tuple(self._rates))
+        base = None if self.base is None else Base(self.base).primes
+        vars(self).update(base=base, accuracy=float(self.accuracy), _rates=tuple(self._rates))
 
     def on(self, devices: Sequence[str]) -> Self:
         if len(devices) > 1:
@@ -108,7 +125,7 @@ class Garbled(Backend):
         return free_memory(*find_devices(self._device))
 
     def layout(self, plan: Plan) -> Layout:
-        return Layout(plan)
+        return Layout(plan, None if self.base is None else Base(self.base), self.accuracy)
 
     def planned(self, plan: Plan) -> Planned:
         """It follows from the public plan and these options alone."""
@@ -138,7 +155,12 @@ class Garbled(Backend):
 
     def _kinds(self, stretch: Stretch) -> list[Kind]:
         """Those that a stretch may have. It keeps the first unless another is cheaper."""
-        kinds = {"ring": [Kind.RING], "boolean": [Kind.BOOLEAN]}
+        one_step = stretch.shift > 0 and self.base is None and self.accuracy == 1
+        kinds = {
+            "ring": [Kind.RING],
+            "boolean": [Kind.BOOLEAN],
+            "crt": [*[Kind.ONE_STEP] * one_step, Kind.PRIMES],
+        }
         return kinds.get(self.realization, [kind for these in kinds.values() for kind in these])
 
     def _unit_times(self) -> Sequence[int]:

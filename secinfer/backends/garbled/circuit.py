@@ -8,20 +8,25 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias, TypedDict, Unpack, cast
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.garbled import gadgets
-from secinfer.backends.garbled.forms import Number
+from secinfer.backends.garbled.forms import NO_BASE, Form, Number
 from secinfer.backends.garbled.program import Program
+from secinfer.backends.garbled.residues.base import Base
+from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
 from secinfer.ops.ring import ring_for
 from secinfer.plan.program import Weights
+
+_DIGITS_AN_AES_BLOCK = 8  # that take about as long
 
 Slot: TypeAlias = int
 Run: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -37,13 +42,15 @@ class Value:
     wires: Slot | None = None
     digits: Slot | None = None
     planes: int = 0  # the digits are modulo 2^planes
+    residues: Slot | None = None
+    base: Base = NO_BASE
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     """One program for every element."""
 
-    program: Program
+    program: Program | ResidueProgram
     elements: int
     index: Tensor | None
     first_tweak: int
@@ -60,13 +67,30 @@ class Layer:
     def table_shape(self, tiles: int) -> tuple[int, int, int, int]:
         return (tiles, self.program.rows, TABLE_TILE, 2)
 
+    @cached_property
+    def gives(self) -> Form:
+        if isinstance(self.program, Program):
+            return Form(self.program.planes, self.program.wires > 0)
+        return Form(0, self.program.wires > 0, self.program.base)
+
+    @property
+    def work(self) -> dict[Work, int]:
+        if isinstance(self.program, Program):
+            each = self.program.work
+        else:
+            cost = self.program.cost
+            each = {
+                Work.RESIDUE_GARBLING: cost.garbler_digits + _DIGITS_AN_AES_BLOCK * cost.garbler_blocks,
+                Work.RESIDUE_EVALUATION: cost.evaluator_digits + _DIGITS_AN_AES_BLOCK * cost.evaluator_blocks,
+            }
+        return {unit: count * self.tiles * TABLE_TILE for unit, count in each.items()}
+
     def empty_result(self, device: torch.device) -> Labels:
-        planes, wires = self.program.planes, self.program.wires
+        (planes, wires, base), size = self.gives, self.elements
         return Labels(
-            torch.empty(LABEL_DIGITS, self.elements, dtype=ring_for(planes), device=device)
-            if planes
-            else None,
-            torch.empty(wires, self.elements, 2, dtype=torch.int64, device=device) if wires else None,
+            torch.empty(LABEL_DIGITS, size, dtype=ring_for(planes), device=device) if planes else None,
+            torch.empty(self.program.wires, size, 2, dtype=torch.int64, device=device) if wires else None,
+            torch.empty(base.digits, size, dtype=torch.uint8, device=device) if base.primes else None,
         )
 
     def call(self, round_keys: Tensor, table: Tensor, first: int = 0) -> GateCall:
@@ -85,6 +109,9 @@ class Side(ABC):
     def add_bias(self, digits: Tensor, name: str) -> None: ...
 
     @abstractmethod
+    def add_residue_bias(self, residues: Tensor, name: str, base: Base) -> None: ...
+
+    @abstractmethod
     def bias_wires(self, name: str, size: int, bits: int) -> Tensor: ...
 
 
@@ -99,6 +126,14 @@ class Instruction(NamedTuple):
     stage: Stage
     sources: Sequence[Slot]
     results: range
+
+
+class Sources(TypedDict, total=False):
+    """What a program reads, named as in `Labels`."""
+
+    digits: Slot | None
+    wires: Slot | None
+    residues: Slot | None
 
 
 class Index(NamedTuple):
@@ -146,7 +181,7 @@ class Builder:
         stage = Stage(lambda *_: lambda _, *labels: [function(*labels)], [result_bytes], work)
         return self.add(stage, *sources)[0]
 
-    def place(self, program: Program, elements: int) -> Layer:
+    def place(self, program: Program | ResidueProgram, elements: int) -> Layer:
         self.layers.append(layer := Layer(program, elements, None, self._tweaks, self.table_bytes))
         self._tweaks += program.rows
         self.table_bytes += layer.tiles * layer.tile_bytes
@@ -154,23 +189,24 @@ class Builder:
 
     def gates(
         self,
-        program: Program,
+        program: Program | ResidueProgram,
         elements: int,
         number: Number,
         index: Index | None = None,
         *,
         checked: bool = False,
-        **sources: Slot | None,
+        **sources: Unpack[Sources],
     ) -> Value:
-        """Run a program on the sources, which are named as in `Labels`.
+        """Run a program for every element.
 
         If `checked`, its last wire says that the element is in range. If its other wires hold several
         numbers, their bits take turns, and the result has all elements' first numbers first.
         """
         layer, stored = self.place(program, elements), program.wires - checked
-        size = elements * max(1, stored // number.bits)
+        size, (planes, _, base) = elements * max(1, stored // number.bits), layer.gives
         gives = {
-            "digits": (program.planes, digit_bytes(elements, program.planes)),
+            "digits": (planes, digit_bytes(elements, planes)),
+            "residues": (base.digits, elements * base.digits),
             "wires": (stored, wire_bytes(elements, stored)),
             "check": (checked, wire_bytes(elements, 1)),
         }
@@ -180,8 +216,10 @@ class Builder:
             loaded = replace(layer, index=index.make(weights).to(device)) if index else layer
 
             def run(side: Side, *labels: Tensor) -> list[Tensor]:
-                digits, wires, _ = side.run_layer(loaded, Labels(**dict(zip(sources, labels, strict=True))))
-                results = [digits]
+                digits, wires, residues = side.run_layer(
+                    loaded, Labels(**dict(zip(sources, labels, strict=True)))
+                )
+                results = [digits, residues]
                 if wires is not None and stored:
                     results.append(wires[:stored].view(number.bits, size, 2))
                 if wires is not None and checked:
@@ -190,12 +228,13 @@ class Builder:
 
             return run
 
-        work = {unit: count * layer.tiles * TABLE_TILE for unit, count in program.work.items()}
-        stage = Stage(load, [*result_bytes.values()], work, 4 * index.rows * elements if index else 0)
-        slots = dict(zip(result_bytes, self.add(stage, *sources.values()), strict=True))
+        stage = Stage(load, [*result_bytes.values()], layer.work, 4 * index.rows * elements if index else 0)
+        slots = dict(
+            zip(result_bytes, self.add(stage, *cast(dict[str, Slot], sources).values()), strict=True)
+        )
         if checked:
             self.checks.append(Value(elements, Number(1, signed=False), wires=slots.pop("check")))
-        return Value(size, number, planes=program.planes, **slots)
+        return Value(size, number, planes=planes, base=base, **slots)
 
 
 class Circuit:

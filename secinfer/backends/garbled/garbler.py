@@ -1,14 +1,19 @@
 """The garbler's side: it draws a circuit's secrets, and makes its tables."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from secinfer.backends.garbled.owners import Decoder, Encoder, fingerprint
+from secinfer.backends.garbled.residues import labels
+from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.tables import Tables
 from secinfer.backends.garbled.walk import Network, Walk
 from secinfer.crypto.generator import Generator
 from secinfer.crypto.parameters import LABEL_DIGITS, SEED_BYTES
 from secinfer.ops import garbling
+from secinfer.ops import residues as residue_ops
 from secinfer.ops.garbling import MOST_PLANES, GateCall, Labels
 from secinfer.plan.program import Weights
 
@@ -17,7 +22,7 @@ class Garbling(Walk):
     """One sample's circuit. Only `key`, and what `garble` puts in the tables, may reach the evaluator."""
 
     def __init__(self, network: Network, weights: Weights, seed: Tensor) -> None:
-        generator = Generator(seed)
+        self._generator = generator = Generator(seed)
         self.key = generator.uniform([SEED_BYTES], torch.uint8)
         super().__init__(network, self.key)
         self._weights = weights
@@ -33,13 +38,23 @@ class Garbling(Walk):
         both = [fingerprint(self._circuit, self._round_keys.cpu(), x) for x in (zeros, zeros ^ self._offset)]
         return Decoder(self._circuit, self.key, torch.stack(both))
 
+    @cached_property
+    def _residue_offsets(self) -> Tensor:
+        return labels.draw_offsets(self._generator, self._offset).to(self._circuit.device)
+
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None:
         garbling.garble(self._offset_planes, call, source, result)
+
+    def _run_residue_gates(self, functions: Tensor, call: GateCall, source: Labels, result: Labels) -> None:
+        residue_ops.garble(self._residue_offsets, functions, call, source, result)
 
     def add_bias(self, digits: Tensor, name: str) -> None:
         """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move."""
         bias, offset = self._weights[name].to(digits), self._offset_digits.to(digits)
         digits.view(LABEL_DIGITS, -1, len(bias)).sub_(offset[:, None, None] * bias)
+
+    def add_residue_bias(self, residues: Tensor, name: str, base: Base) -> None:
+        labels.add_bias(residues, self._weights[name], self._residue_offsets, base)
 
     def bias_wires(self, name: str, size: int, bits: int) -> Tensor:
         """The evaluator's labels are all zeros, so the label of zero is the offset where a bit is set."""

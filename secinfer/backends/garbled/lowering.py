@@ -5,12 +5,24 @@ from dataclasses import replace
 
 import torch
 
-from secinfer.backends.garbled import boolean, gadgets, ring, shift_add
-from secinfer.backends.garbled.circuit import Builder, Circuit, Value
+from secinfer.backends.garbled import boolean, crt, gadgets, ring, shift_add
+from secinfer.backends.garbled.circuit import Builder, Circuit, Sources, Value
 from secinfer.backends.garbled.forms import BIT, Form, number_of
 from secinfer.backends.garbled.stretches import Choice, Free, Layout, decomposed_bits
 from secinfer.ops.devices import CPU
-from secinfer.plan.program import Argmax, Input, Lookup, MatrixProduct, Max, NotNegative, Product, Rescale
+from secinfer.plan.program import (
+    Add,
+    Argmax,
+    Gather,
+    Input,
+    Linear,
+    Lookup,
+    MatrixProduct,
+    Max,
+    NotNegative,
+    Product,
+    Rescale,
+)
 
 
 def lower(layout: Layout, choice: Choice, device: torch.device = CPU) -> Circuit:
@@ -23,20 +35,26 @@ def lower(layout: Layout, choice: Choice, device: torch.device = CPU) -> Circuit
 def lower_step(builder: Builder, layout: Layout, choice: Choice, at: int, sources: Sequence[Value]) -> Value:
     """A step's value, in every form that its readers need."""
     step, made, needed = layout.plan.steps[at], layout.made_in(at, choice), layout.needed_in(at, choice)
-    if isinstance(step, Rescale | NotNegative):
-        read = layout.read_in(at, step.sources[0], choice)
-        return convert(builder, _from_any_form(builder, step, sources[0], read, needed), needed)
     match step:
         case Input():
             x = builder.input(step.size, number_of(step))
-        case _ if isinstance(step, Free) and made.planes:
-            x = ring.free_step(builder, step, sources, made.planes)
-        case _ if isinstance(step, Free):
-            x = shift_add.free_step(builder, step, sources)
-        case Product():
+        case Linear() | Add() | Gather():
+            x = free_step(builder, step, sources, made)
+        case Product() if made.wires:
             x = boolean.product(builder, step, *sources)
-        case MatrixProduct():
+        case Product():
+            x = crt.product(builder, step, sources[0], sources[1], made.base)
+        case MatrixProduct() if made.wires:
             x = boolean.matrix_product(builder, step, *sources)
+        case MatrixProduct():
+            x = crt.matrix_product(builder, step, sources[0], sources[1], made.base)
+        case Rescale():
+            read = layout.read_in(at, step.sources[0], choice)
+            x = _rescale(builder, step, sources[0], read, needed, layout.accuracy)
+        case NotNegative():
+            x = _not_negative(
+                builder, sources[0], layout.read_in(at, step.sources[0], choice), layout.accuracy
+            )
         case Lookup():
             x = boolean.lookup(builder, step, *sources)
         case Max() | Argmax():
@@ -46,19 +64,53 @@ def lower_step(builder: Builder, layout: Layout, choice: Choice, at: int, source
     return convert(builder, x, needed)
 
 
+def free_step(builder: Builder, step: Free, sources: Sequence[Value], form: Form) -> Value:
+    if form.wires:
+        return shift_add.free_step(builder, step, sources)
+    x = (
+        ring.free_step(builder, step, sources, form.planes)
+        if form.planes
+        else Value(step.size, number_of(step))
+    )
+    if form.base.primes:
+        x = replace(x, residues=crt.free_step(builder, step, sources, form.base).residues, base=form.base)
+    return x
+
+
 def convert(builder: Builder, x: Value, form: Form) -> Value:
     """Add the forms that a value lacks, by way of its bits."""
-    lacks_digits = form.planes > x.planes
-    if x.wires is None and (form.wires or lacks_digits):
-        x = replace(x, wires=ring.decompose(builder, x, x.number.bits).wires)
-    return ring.compose(builder, x, form.planes) if lacks_digits else x
+    lacks_digits, lacks_residues = form.planes > x.planes, not {*form.base.primes} <= {*x.base.primes}
+    if x.wires is None and (form.wires or lacks_digits or lacks_residues):
+        bits = (
+            ring.decompose(builder, x, x.number.bits)
+            if x.planes >= x.number.bits
+            else crt.decompose(builder, x)
+        )
+        x = replace(x, wires=bits.wires)
+    if lacks_digits:
+        x = ring.compose(builder, x, form.planes)
+    return crt.compose(builder, x, form.base) if lacks_residues else x
 
 
-def _from_any_form(builder: Builder, step: Rescale | NotNegative, x: Value, read: Form, gives: Form) -> Value:
-    source = {"wires": x.wires} if read.wires else {"digits": x.digits}
-    if isinstance(step, NotNegative):
-        program = gadgets.not_negative(x.number.bits, from_digits=not read.wires)
-        return builder.gates(program, x.size, BIT, **source)
+def _rescale(builder: Builder, step: Rescale, x: Value, read: Form, gives: Form, accuracy: float) -> Value:
+    if step.random or step.blur:
+        raise ValueError(
+            "This plan rounds at random, which garbling does not. Compile with backend='garbled'."
+        )
+    if read.base.primes:
+        return crt.rescale(builder, step, x, read, gives, accuracy)
+    form = Form(gives.planes, gives.wires or bool(gives.base.primes))
     wires, width = x.number if read.wires else None, decomposed_bits(step)
-    program = gadgets.rescale(wires, width, step.shift, step.kept, step.rectify, gives)
-    return builder.gates(program, x.size, number_of(step), checked=step.checked, **source)
+    program = gadgets.rescale(wires, width, step.shift, step.kept, step.rectify, form)
+    return builder.gates(program, x.size, number_of(step), checked=step.checked, **_labels(x, read))
+
+
+def _not_negative(builder: Builder, x: Value, read: Form, accuracy: float) -> Value:
+    if read.base.primes:
+        return crt.not_negative(builder, x, read, accuracy)
+    program = gadgets.not_negative(x.number.bits, from_digits=not read.wires)
+    return builder.gates(program, x.size, BIT, **_labels(x, read))
+
+
+def _labels(x: Value, form: Form) -> Sources:
+    return {"wires": x.wires} if form.wires else {"digits": x.digits}

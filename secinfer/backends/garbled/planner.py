@@ -33,7 +33,7 @@ def build_step(layout: Layout, choice: Choice, at: int) -> Builder:
     builder, steps, sources = Builder(), layout.plan.steps, []
     for source in steps[at].sources:
         form = layout.read_in(at, source, choice)
-        sources.append(Value(steps[source].size, number_of(steps[source]), 0, 0, form.planes))
+        sources.append(Value(steps[source].size, number_of(steps[source]), 0, 0, form.planes, 0, form.base))
     lower_step(builder, layout, choice, at, sources)
     return builder
 

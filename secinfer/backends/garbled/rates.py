@@ -10,12 +10,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from secinfer.backends.garbled import boolean, gadgets, ring
+from secinfer.backends.garbled import boolean, crt, gadgets, ring
 from secinfer.backends.garbled.circuit import Builder, Run, Side
 from secinfer.backends.garbled.evaluator import Evaluation
-from secinfer.backends.garbled.forms import BIT, Number
+from secinfer.backends.garbled.forms import BIT, Form, Number
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.program import Tracer
+from secinfer.backends.garbled.residues.base import base_for
 from secinfer.backends.garbled.tables import StoredTables
 from secinfer.backends.garbled.walk import Network
 from secinfer.backends.garbled.work import Work
@@ -50,7 +51,9 @@ def _probes(builder: Builder) -> Iterator[Work]:
     """Adds a stage that is mostly the unit that it then names. Any other work in it has been named before."""
     byte, size = Number(8, signed=True), _DENSE.size
     x, few = builder.input(size, Number(16, signed=True)), builder.input(1, BIT)
-    builder.gates(gadgets.weighted_sum(((1, BIT),), 1), few.size, BIT, wires=few.wires)
+    some = builder.input(128, x.number)
+    for _ in range(3):  # the first calls find the caches cold
+        builder.gates(gadgets.weighted_sum(((1, BIT),), 1), few.size, BIT, wires=few.wires)
     yield Work.STAGE
     builder.gates(gadgets.weighted_sum(((1, x.number),), 16), size, x.number, wires=x.wires)
     yield Work.MOVED_WIRE
@@ -74,12 +77,20 @@ def _probes(builder: Builder) -> Iterator[Work]:
     wide = ring.free_step(builder, _SUM, [narrow, narrow], planes=64)
     ring.free_step(builder, _DENSE, [wide], planes=64)
     yield Work.PRODUCT_64
+    base = base_for(16)
+    residues = crt.compose(builder, x, base)
+    crt.free_step(builder, _SUM, [residues, residues], base)
+    yield Work.RESIDUE_BYTE
+    crt.free_step(builder, _DENSE, [residues], base)
+    yield Work.RESIDUE_PRODUCT
+    crt.not_negative(builder, crt.compose(builder, some, base), Form(base=base), accuracy=1)
+    yield from (Work.RESIDUE_GARBLING, Work.RESIDUE_EVALUATION)
 
 
 def _measure() -> Rates:
     builder = Builder()
     probes = {unit: len(builder.instructions) - 1 for unit in _probes(builder)}
-    circuit = boolean.finish(builder, builder.inputs[-1:])
+    circuit = boolean.finish(builder, builder.inputs[1:2])
     network = Network(circuit, {_DENSE.weight: torch.ones(_DENSE.geometry.weight_shape, dtype=torch.int16)})
     fastest: dict[tuple[type, int], float] = {}
 
@@ -100,12 +111,16 @@ def _measure() -> Rates:
         labels = garbling.encoder.encode([torch.zeros(x.size, dtype=torch.int64) for x in circuit.inputs])
         Evaluation(network, garbling.key).outputs(labels, tables)
 
-    def solve(side: type) -> tuple[int, ...]:
+    def solve(side: type, others: Work) -> tuple[int, ...]:
         rates = dict.fromkeys(Work, 0)
         for unit, at in probes.items():
+            if unit is others:
+                continue
             work, whole = {**circuit.instructions[at].stage.work, Work.STAGE: 1}, fastest[side, at] * SECOND
             rest = whole - sum(count * rates[other] for other, count in work.items())
             rates[unit] = math.ceil(max(rest, whole / 4) / work[unit])  # noise must not make a unit free
         return tuple(rates.values())
 
-    return Rates(solve(Garbling), solve(Evaluation))
+    return Rates(
+        solve(Garbling, others=Work.RESIDUE_EVALUATION), solve(Evaluation, others=Work.RESIDUE_GARBLING)
+    )

@@ -10,6 +10,7 @@ from types import UnionType
 from typing import TypeAlias
 
 from secinfer.backends.garbled.forms import WIRES, Form
+from secinfer.backends.garbled.residues.base import Base, base_for
 from secinfer.plan.program import Add, Gather, Linear, MatrixProduct, NotNegative, Plan, Product, Rescale
 
 Free: TypeAlias = Linear | Add | Gather
@@ -19,6 +20,8 @@ Multiplying: TypeAlias = Product | MatrixProduct
 class Kind(IntEnum):
     RING = 0  # digits modulo 2^k, and Boolean wires for products
     BOOLEAN = 1
+    PRIMES = 2  # residues
+    ONE_STEP = 3  # residues modulo odd primes, and digits modulo the power of two that a rescale divides by
 
 
 Choice: TypeAlias = Sequence[Kind]
@@ -29,6 +32,8 @@ Choice: TypeAlias = Sequence[Kind]
 class Stretch:
     steps: tuple[int, ...]
     neighbours: tuple[int, ...]  # the other steps that it reads, or that read it
+    bits: int  # the most that a neighbour reads
+    shift: int  # the least rescale that follows it, or zero if there is none or it has a product of secrets
 
 
 def decomposed_bits(step: Rescale) -> int:
@@ -36,10 +41,13 @@ def decomposed_bits(step: Rescale) -> int:
 
 
 class Layout:
-    """A plan's stretches, and the forms that its values take under any choice."""
+    """A plan's stretches, and the forms that its values take under any choice.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    `base` is a user's own for every stretch of residues, and `accuracy` that of Dash's sign gadget.
+    """
+
+    def __init__(self, plan: Plan, base: Base | None = None, accuracy: float = 1.0) -> None:
+        self.plan, self._base, self.accuracy = plan, base, accuracy
         self._readers: list[list[int]] = [[] for _ in plan.steps]
         for at, step in enumerate(plan.steps):
             for source in step.sources:
@@ -56,10 +64,16 @@ class Layout:
 
     def made_in(self, at: int, choice: Choice) -> Form:
         """The form in which a step works out its value."""
-        if at in self.stretch_of:
-            kind = choice[self.stretch_of[at]]
-            if kind is Kind.RING and isinstance(self.plan.steps[at], Free):
+        if at not in self.stretch_of:
+            return WIRES
+        stretch = self.stretches[self.stretch_of[at]]
+        match choice[self.stretch_of[at]]:
+            case Kind.RING if isinstance(self.plan.steps[at], Free):
                 return Form(self._planes[at])
+            case Kind.PRIMES:
+                return Form(base=self._base or base_for(stretch.bits))
+            case Kind.ONE_STEP:
+                return Form(stretch.shift, base=base_for(stretch.bits, stretch.shift))
         return WIRES
 
     def read_in(self, reader: int, source: int, choice: Choice) -> Form:
@@ -87,7 +101,16 @@ class Layout:
                     waiting.append(other)
                 else:
                     neighbours.add(other)
-        return Stretch(tuple(sorted(steps)), tuple(sorted(neighbours)))
+        bits, widest = max((self._bits_read(at, Free | Multiplying), at) for at in steps)
+        if self._base:
+            try:
+                self._base.require(bits)
+            except ValueError as error:
+                raise ValueError(f"At {self.plan.steps[widest].where}: {error}") from None
+        readers = [self.plan.steps[reader] for at in steps for reader in self._readers[at]]
+        shift = min((step.shift for step in readers if isinstance(step, Rescale) and step.shift), default=0)
+        multiplies = any(isinstance(self.plan.steps[at], Multiplying) for at in steps)
+        return Stretch(tuple(sorted(steps)), tuple(sorted(neighbours)), bits, 0 if multiplies else shift)
 
     def _bits_read(self, at: int, apart_from: UnionType) -> int:
         """How many of a value's bits its readers take, other than those of some kinds."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.garbled.circuit import Circuit, Layer, Side
+from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.tables import Tables
 from secinfer.ops import aes
 from secinfer.ops.garbling import GateCall, Labels
@@ -32,10 +33,19 @@ class Walk(Side):
     @abstractmethod
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None: ...
 
+    @abstractmethod
+    def _run_residue_gates(
+        self, functions: Tensor, call: GateCall, source: Labels, result: Labels
+    ) -> None: ...
+
     def run_layer(self, layer: Layer, source: Labels) -> Labels:
         result = layer.empty_result(self._circuit.device)
         for first, table in self._tables.parts(layer):
-            self._run_gates(layer.call(self._round_keys, table, first), source, result)
+            call = layer.call(self._round_keys, table, first)
+            if isinstance(layer.program, ResidueProgram):
+                self._run_residue_gates(layer.program.functions, call, source, result)
+            else:
+                self._run_gates(call, source, result)
         return result
 
     def outputs(self, inputs: Tensor, tables: Tables) -> Tensor:

@@ -13,3 +13,7 @@ class Work(Enum):
     RING_ROW = auto()  # of a composition or a decomposition modulo 2^k
     PRODUCT_32 = auto()  # a digit times a weight, added up, in a 32-bit ring
     PRODUCT_64 = auto()
+    RESIDUE_BYTE = auto()  # that is copied or added
+    RESIDUE_PRODUCT = auto()
+    RESIDUE_GARBLING = auto()  # a digit that the garbler handles in a residue program, or the like in AES
+    RESIDUE_EVALUATION = auto()
