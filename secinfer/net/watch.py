@@ -163,7 +163,8 @@ class Watch:
         while not self.failure:
             with self._changed:
                 began, poller = time.monotonic(), self._tasks.poller()
-            ready = poller.poll(max(0, next_beat - began) * 1000)
+                until = min([next_beat, *(x.heard + LOST_SECONDS for x in self._controls.values())])
+            ready = poller.poll(max(0, until - began) * 1000)
             with self._changed:
                 if self.failure:
                     break

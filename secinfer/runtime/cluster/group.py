@@ -82,7 +82,8 @@ class Conversation:
             if isinstance(cause, Farewell):
                 cause = Ending.of(CLIENT, cause).error()
             if isinstance(cause, SecinferError):
-                raise type(cause)(f"{str(cause).rstrip('.')}. {AFTERWARDS}") from cause.__cause__
+                kind = LinkError if isinstance(cause, LinkError) else type(cause)
+                raise kind(f"{str(cause).rstrip('.')}. {AFTERWARDS}") from cause
             raise explain(self._seat.name, cause, AFTERWARDS) from cause
 
     def close(self) -> None:
@@ -149,8 +150,8 @@ class Group:
             try:
                 with self._conversation.guarded():
                     results.append(self._infer(inputs, meters, stored=stored))
-            except notes.MissingMaterial:
-                if not stored:
+            except LinkError as error:
+                if not (stored and isinstance(error.__cause__, notes.MissingMaterial)):
                     raise
                 stored = False
                 self.connect()  # which also settles what the parties have in common

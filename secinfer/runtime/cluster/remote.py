@@ -13,7 +13,7 @@ from typing import TypeVar
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT
-from secinfer.errors import ResourceError
+from secinfer.errors import LinkError, ResourceError
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.config import Cluster
@@ -80,6 +80,8 @@ class Remote:
         sizes = self._shares("run", len(inputs[0]))
         parts = list(zip(*(x.split(sizes) for x in inputs), strict=True))
         shares = self._spread(sizes, inputs, lambda group: group.run(parts[group.seat.worker]))
+        for refill in self._refills:
+            refill.after_call()
         return Result.join([result for result, _ in shares if result]), Run.beside([run for _, run in shares])
 
     def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
@@ -100,8 +102,9 @@ class Remote:
         self._finalizer = weakref.finalize(self, _release, self._resources, self._process)
 
     def _start_refills(self) -> None:
-        for seat in self._seats if self._stock else ():
-            self._resources.callback(Refill(Group(seat, self._held), self._stock).close)
+        self._refills = [Refill(Group(seat, self._held), self._stock) for seat in self._seats if self._stock]
+        for refill in self._refills:
+            self._resources.callback(refill.close)
 
     def _require_room(self, samples: int) -> None:
         size = format_bytes(samples * max(self._seats[0].prepared_bytes.values()))
@@ -150,7 +153,7 @@ def _patiently(attempt: Callable[[], Outcome], deadline: float) -> Outcome:
     while True:
         try:
             return attempt()
-        except Unreachable:
-            if time.monotonic() + RETRY_SECONDS > deadline:
+        except LinkError as error:
+            if not isinstance(error.__cause__, Unreachable) or time.monotonic() + RETRY_SECONDS > deadline:
                 raise
             time.sleep(RETRY_SECONDS)
