@@ -10,8 +10,6 @@ from torch import Tensor
 
 from secinfer.errors import LinkError, ProtocolAbort
 
-MOST_CHANNELS = 255
-
 
 class PeerLost(LinkError):
     """A link broke. That is seldom the first thing to go wrong: the peer, or one of its peers, has failed."""

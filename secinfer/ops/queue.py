@@ -1,6 +1,5 @@
 """Work and copies that run on a device in order, while the CPU gets on with something else."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -20,9 +19,8 @@ class Queue:
     def upload(self, x: Tensor) -> Tensor:
         return x
 
-    def download(self, x: Tensor, meanwhile: Callable[[], None]) -> Tensor:
-        """The tensor on the CPU. `meanwhile` is called once the copy is on its way."""
-        meanwhile()
+    def download(self, x: Tensor) -> Tensor:
+        """The tensor on the CPU."""
         return x
 
     def await_device(self) -> None:
@@ -42,12 +40,11 @@ class CudaQueue(Queue):
     def upload(self, x: Tensor) -> Tensor:
         return x.pin_memory().to(self.device, non_blocking=True) if x.is_cpu else x
 
-    def download(self, x: Tensor, meanwhile: Callable[[], None]) -> Tensor:
+    def download(self, x: Tensor) -> Tensor:
         copy = x.to("cpu", non_blocking=True)  # torch pins it
         # A blocking event sleeps, and leaves its core to the other mini-batches.
         arrival = torch.cuda.Event(blocking=True)
         arrival.record(self._stream)
-        meanwhile()
         arrival.synchronize()
         return copy
 

@@ -83,12 +83,8 @@ class Simulator:
                 return _rescale(step, sources[0], out_of_range, dice).to(ring)
             case NotNegative():
                 return (sources[0] >= 0).to(ring)
-            case Product():
-                return sources[0].to(ring) * sources[1].to(ring)
-            case MatrixProduct():
-                left = sources[0].to(ring).reshape(-1, step.rows, step.depth)
-                right = sources[1].to(ring).reshape(-1, step.depth, step.columns)
-                return matmul(left, right).reshape(-1, step.size)
+            case Product() | MatrixProduct():
+                return multiply(step, sources[0].to(ring), sources[1].to(ring))
             case Lookup():
                 # A sample that has left its range may hold anything.
                 rows = (sources[0] - self._plan.steps[step.sources[0]].low) & step.table.shape[1] - 1
@@ -103,6 +99,14 @@ class Simulator:
 
     def _bias(self, step: Linear | Add) -> Tensor | None:
         return self._weights[step.bias].to(_ring(step)) if step.bias else None
+
+
+def multiply(step: Product | MatrixProduct, left: Tensor, right: Tensor) -> Tensor:
+    """The step's bilinear map, in the ring of its arguments."""
+    if isinstance(step, Product):
+        return left * right
+    product = matmul(left.reshape(-1, step.rows, step.depth), right.reshape(-1, step.depth, step.columns))
+    return product.reshape(-1, step.size).contiguous()
 
 
 def _ring(step: Step) -> torch.dtype:

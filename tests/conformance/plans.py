@@ -199,6 +199,6 @@ CASES = {
     **{f"rescale by {shift}": partial(rescale, shift=shift, rectify=False) for shift in (0, 1, 11)},
     **{f"relu by {shift}": partial(rescale, shift=shift, rectify=True) for shift in (0, 1, 11)},
     **{case.__name__: case for case in (sums_and_moves, maxima, argmax, residual_block)},
+    **{case.__name__: case for case in (signs, products, matrix_products, lookups)},
 }
-NEW_CASES = {case.__name__: case for case in (signs, products, matrix_products, lookups)}
 RINGS = {"32-bit": 10, "64-bit": 24}  # the bits of a factor

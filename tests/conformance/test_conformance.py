@@ -11,10 +11,16 @@ from secinfer.plan.program import Linear
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
-from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
+from tests.conformance.plans import CASES, RINGS, Sketch
 
-BACKENDS = [Trio(adder="ripple"), Trio(adder="prefix"), Quad(), Garbled("ring"), Garbled("boolean")]
-DEVICES = {"cpu": ["cpu"], "pipelined": ["cpu", "cpu"], "cuda": ["cuda:0"]}
+BACKENDS = [
+    Trio(adder="ripple"),
+    Trio(adder="prefix"),
+    Quad(),
+    Garbled("ring"),
+    Garbled("boolean"),
+]
+DEVICES = {"cpu": ["cpu"], "cuda": ["cuda:0"]}
 
 every_case = pytest.mark.parametrize("case", CASES)
 every_ring = pytest.mark.parametrize("ring", RINGS)
@@ -29,8 +35,6 @@ def devices(request):
 
 @pytest.fixture(scope="module", params=BACKENDS, ids=str)
 def session(request, devices):
-    if isinstance(request.param, Garbled) and len(devices) > 1:
-        pytest.skip("it runs on one device")
     session = Session(request.param.on(devices), "threads")
     yield session
     session.close()
@@ -53,12 +57,12 @@ def assert_conforms(session, sketch, plan, inputs):
     return result, run
 
 
-@pytest.mark.parametrize("case", CASES | NEW_CASES)
+@every_case
 @every_ring
 @pytest.mark.usefixtures("_every_instruction_set")
 def test_simulator_equals_unbounded_integers(case, ring):
     sketch = Sketch()
-    plan = (CASES | NEW_CASES)[case](sketch, RINGS[ring])
+    plan = CASES[case](sketch, RINGS[ring])
     inputs = sketch.samples(7)
     result = Simulator(plan, sketch.weights)(inputs)
     for sample in range(7):

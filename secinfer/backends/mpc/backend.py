@@ -2,24 +2,36 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Literal, Self
 
+import torch
+
 from secinfer.backends.base import CLIENT, Backend, Client, Server
+from secinfer.backends.lanes import Lanes, balanced_assignments
 from secinfer.backends.mpc import cost
 from secinfer.backends.mpc.client import MpcClient
+from secinfer.backends.mpc.formats import choose_formats, weight_specs
 from secinfer.backends.mpc.layers import Adder
 from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.server import MpcServer, Shareholder
 from secinfer.backends.mpc.setting import Setting
 from secinfer.net.links import Links
+from secinfer.net.shaping import Network
 from secinfer.ops.devices import find_devices
 from secinfer.plan.program import Plan, ShortIndex, Weights
 
-# On local links, the rounds that a tree saves are worth its extra work up to about this many elements.
-_PREFIX_ELEMENTS = 40_000
 _PIECE_ELEMENTS = 1 << 20
+_LANES = 4  # keep a GPU or a network busy
+_MOST_LANES = 128
+_ROTATED_BYTES = 1 << 30  # the most weights that a server holds for a rotation that nobody asked for
+
+# What a tree of carries saves and costs beside a ripple, in a typical layer.
+_ROUNDS_SAVED = 4
+_ROUND_SECONDS = 50e-6  # of work, whatever the network
+_ELEMENT_SECONDS = 5e-9
+_ELEMENT_BYTES = 2.0  # on each link that it uses
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,10 @@ class MpcBackend(Backend):
     """`weights="public"` gives every server the weights, which saves messages.
 
     `adder` is the circuit for comparisons: "ripple" sends the fewest bytes, "prefix" takes the fewest
-    rounds, and "auto" picks for each layer by its size.
+    rounds, and "auto" picks for each layer by its size and the network.
+
+    `lanes` mini-batches are in flight together, and `rotate` gives them different assignments of roles to
+    servers. By default both are used where a GPU or a `Network` leaves something to wait for.
 
     `key_bits=8` takes each ReLU's sign from the top 8 bits of its range, and rounds at random. It is cheaper
     and less accurate, and `simulate` then follows the same law, not the same bits.
@@ -40,6 +55,9 @@ class MpcBackend(Backend):
     weights: Literal["secret", "public"] = "secret"
     adder: Literal["auto", "ripple", "prefix"] = "auto"
     key_bits: int | None = None
+    lanes: int | None = None
+    rotate: bool | None = None
+    _network: dict[str, float] = field(default_factory=dict, repr=False, hash=False, kw_only=True)
     _devices: Sequence[str] = field(default=("cpu",), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -49,6 +67,12 @@ class MpcBackend(Backend):
             raise ValueError(f"adder must be 'auto', 'ripple' or 'prefix', not {self.adder!r}.")
         if self.key_bits is not None and not (isinstance(self.key_bits, int) and self.key_bits >= 2):
             raise ValueError(f"key_bits must be None or a whole number from 2 up, not {self.key_bits!r}.")
+        if self.lanes is not None and not (isinstance(self.lanes, int) and 1 <= self.lanes <= _MOST_LANES):
+            raise ValueError(
+                f"lanes must be None or a whole number from 1 to {_MOST_LANES}, not {self.lanes!r}."
+            )
+        if self.rotate not in (None, True, False):
+            raise ValueError(f"rotate must be None, True or False, not {self.rotate!r}.")
 
     @property
     def rounds_at_random(self) -> bool:
@@ -59,13 +83,55 @@ class MpcBackend(Backend):
         return None if self.key_bits is None else ShortIndex(self.key_bits)
 
     def on(self, devices: Sequence[str]) -> Self:
-        return replace(self, _devices=tuple(devices))
+        """The first call settles `lanes`, so that hosts with different devices still agree on it."""
+        waits = self._network or list(devices) != ["cpu"]
+        lanes = self.lanes or (_round_up(_LANES, len(devices)) if waits else 1)
+        return replace(self, lanes=lanes, _devices=tuple(devices))
+
+    def over(self, network: Network) -> Self:
+        return replace(self, _network=asdict(network))
 
     def setting(self, plan: Plan) -> Setting:
-        return Setting(plan, self.protocol, self._adder_for, public_weights=self.weights == "public")
+        adder_for = partial(self._adder_for, self._lanes(plan))
+        return Setting(plan, self.protocol, adder_for, public_weights=self.weights == "public")
 
     def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
-        specs = self.setting(plan).weight_specs
+        return self._lanes(plan).deal(partial(self._deal_once, self.setting(plan), weights))
+
+    def client(self, plan: Plan, held: Weights, links: Links) -> Client:
+        setting = self.setting(plan)
+        return self._lanes(plan).client(
+            lambda _, links: MpcClient(setting, links), held, links, cost.released_bytes(setting)
+        )
+
+    def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
+        setting, lanes = self.setting(plan), self._lanes(plan)
+
+        def load(role: str, shares: Weights, device: torch.device) -> Callable[[Links], Server]:
+            return partial(MpcServer, Shareholder(setting, role, shares, device, lanes.piece))
+
+        def sample_bytes() -> int:
+            return sum(traffic.bytes for traffic in cost.predict(setting, 1))
+
+        return lanes.server(load, name, held, find_devices(self._devices), sample_bytes)
+
+    def piece(self, plan: Plan) -> int:
+        lanes = self._lanes(plan)
+        return lanes.count * lanes.piece
+
+    def memory(self, plan: Plan, samples: int) -> int:
+        servers = len(self.servers)
+        weights = len(self._lanes(plan).assignments) * self._weight_bytes(plan)
+        # A server that only sends may run a whole plan ahead of one that only receives, with some 24 bytes
+        # for each value. A layer in progress takes about 100 an element at each server.
+        ahead = 24 * (servers - 2) * sum(step.size for step in plan.steps)
+        return servers * weights + samples * (ahead + 100 * servers * plan.peak_size())
+
+    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+        return self._lanes(plan).prepared_bytes(cost.prepared_bytes(self.setting(plan)))
+
+    def _deal_once(self, setting: Setting, weights: Weights) -> dict[str, Weights]:
+        specs = setting.weight_specs
         if self.weights == "public":
             plain = {name: weights[name].to(ring).contiguous() for name, (_, ring) in specs.items()}
             held = [dict(plain) for _ in self.servers]
@@ -73,28 +139,27 @@ class MpcBackend(Backend):
             held = self.protocol.deal(weights, specs)
         return {CLIENT: {}, **dict(zip(self.servers, held, strict=True))}
 
-    def client(self, plan: Plan, held: Weights, links: Links) -> Client:
-        return MpcClient(self.setting(plan), links)
+    def _lanes(self, plan: Plan) -> Lanes:
+        assignments, rotate = balanced_assignments(self.servers), self.rotate
+        if rotate is None:
+            limited = Network(**self._network).mbit < math.inf
+            rotate = limited and len(assignments) * self._weight_bytes(plan) <= _ROTATED_BYTES
+        assignments = assignments if rotate else assignments[:1]
+        count = _round_up(self.lanes or 1, len(assignments))
+        return Lanes(assignments, count, piece=max(1, _PIECE_ELEMENTS // plan.peak_size()))
 
-    def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
-        device = find_devices(self._devices)[0]
-        return partial(MpcServer, Shareholder(self.setting(plan), name, held, device, self.piece(plan)))
+    def _weight_bytes(self, plan: Plan) -> int:
+        formats = choose_formats(plan, public_weights=self.weights == "public", masked_summands=True)
+        return sum(math.prod(shape) * ring.itemsize for shape, ring in weight_specs(plan, formats).values())
 
-    def piece(self, plan: Plan) -> int:
-        return max(1, _PIECE_ELEMENTS // plan.peak_size())
-
-    def memory(self, plan: Plan, samples: int) -> int:
-        specs, servers = self.setting(plan).weight_specs.values(), len(self.servers)
-        weights = sum(math.prod(shape) * ring.itemsize for shape, ring in specs)
-        # A server that only sends may run a whole plan ahead of one that only receives, with some 24 bytes
-        # for each value. A layer in progress takes about 100 an element at each server.
-        ahead = 24 * (servers - 2) * sum(step.size for step in plan.steps)
-        return servers * weights + samples * (ahead + 100 * servers * plan.peak_size())
-
-    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
-        return cost.prepared_bytes(self.setting(plan))
-
-    def _adder_for(self, elements: int) -> Adder:
+    def _adder_for(self, lanes: Lanes, elements: int) -> Adder:
         if self.adder != "auto":
             return Adder(self.adder)
-        return Adder.PREFIX if elements <= _PREFIX_ELEMENTS else Adder.RIPPLE
+        network = Network(**self._network)
+        saved = _ROUNDS_SAVED * _ROUND_SECONDS + network.seconds(rounds=_ROUNDS_SAVED)
+        spent = elements * (_ELEMENT_SECONDS + network.seconds(_ELEMENT_BYTES))
+        return Adder.PREFIX if spent <= saved else Adder.RIPPLE
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

@@ -72,7 +72,7 @@ def prepared_bytes(setting: Setting) -> dict[str, int]:
     dealt, stored = dealt_sizes(setting), {CLIENT: SEED_BYTES}
     for party, name in enumerate(setting.protocol.servers):
         keys = ROUND_KEY_BYTES * len(setting.protocol.groups_of(party))
-        kept = _released_bytes(setting) if party == P0 else tape_bytes(dealt[party])
+        kept = released_bytes(setting) if party == P0 else tape_bytes(dealt[party])
         stored[name] = keys + SEED_BYTES * (party in setting.dealers) + kept
     return stored
 
@@ -110,14 +110,14 @@ def _rounds(setting: Setting, samples: int) -> Iterator[list[Transfer]]:
     yield from protocol.verification_traffic()
     yield [
         Transfer(
-            names[party], CLIENT, samples * _released_bytes(setting), party == P0 and not protocol.verified
+            names[party], CLIENT, samples * released_bytes(setting), party == P0 and not protocol.verified
         )
         for parties in setting.revealers
         for party in parties
     ]
 
 
-def _released_bytes(setting: Setting) -> int:
+def released_bytes(setting: Setting) -> int:
     return sum(setting.released_sizes) * torch.int64.itemsize
 
 

@@ -20,7 +20,20 @@ import torch
 from torch import Tensor
 
 from secinfer.ops.ring import ring_for
-from secinfer.plan.program import Add, Argmax, Gather, Linear, Max, Plan, Rescale, Step
+from secinfer.plan.program import (
+    Add,
+    Argmax,
+    Gather,
+    Linear,
+    Lookup,
+    MatrixProduct,
+    Max,
+    NotNegative,
+    Plan,
+    Product,
+    Rescale,
+    Step,
+)
 
 Spec: TypeAlias = tuple[tuple[int, ...], torch.dtype]
 
@@ -90,12 +103,12 @@ def choose_formats(plan: Plan, *, public_weights: bool, masked_summands: bool) -
 
 def is_local(step: Step) -> bool:
     """Whether the step needs no message."""
-    return isinstance(step, Linear | Add | Gather)
+    return isinstance(step, Linear | Add | Gather | Product | MatrixProduct)
 
 
 def _multiplies(step: Step, public_weights: bool) -> bool:
     """Whether the step is a bilinear map of two secrets."""
-    return isinstance(step, Linear) and not public_weights
+    return isinstance(step, Product | MatrixProduct) or (isinstance(step, Linear) and not public_weights)
 
 
 def _choose_forms(plan: Plan, factors: set[int], public_weights: bool) -> list[Form]:
@@ -136,4 +149,6 @@ def _bits_read(step: Step, source: Step, wanted: int) -> int:
         return opened_bits(step)
     if isinstance(step, Max | Argmax):
         return source.bits + 1
+    if isinstance(step, NotNegative | Lookup):
+        return source.bits
     return wanted

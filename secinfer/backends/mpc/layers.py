@@ -6,10 +6,14 @@ Each layer is a small public description, so that equal layers share one compile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
+from itertools import islice
+
+import numpy as np
 
 from secinfer.backends.mpc.bits import SharedBit
 from secinfer.backends.mpc.formats import Form, Format
 from secinfer.backends.mpc.shares import Masked, Shares
+from secinfer.circuits.lookup import lookup
 from secinfer.circuits.subtract import PrefixSubtractor, RippleSubtractor, Subtractor
 from secinfer.circuits.wire import all_set
 from secinfer.crypto.parameters import DIGEST_BITS
@@ -128,6 +132,41 @@ class Larger(Layer):
         a, b, bits = self._argument(shares, 0), self._argument(shares, 1), self.source.bits
         a_wins = self.adder.subtract(shares, a - b + (1 << bits - 1), bits).difference(bits - 1)
         shares.result(b + shares.select(a - b, bits, keep=a_wins, less=None), self.result)
+
+
+@dataclass(frozen=True)
+class Sign(Layer):
+    """A plan's `NotNegative`."""
+
+    def write(self, shares: Shares) -> None:
+        bits = self.source.bits
+        top = self.adder.subtract(shares, self._argument(shares) + (1 << bits - 1), bits).difference(bits - 1)
+        shares.result(shares.compose([top], self.result.bits), self.result)
+
+
+@dataclass(frozen=True)
+class Table(Layer):
+    """A plan's `Lookup`, with a result for each function. Its argument starts at `low`."""
+
+    low: int
+    functions: tuple[tuple[int, ...], ...]
+
+    def write(self, shares: Shares) -> None:
+        subtractor = self.adder.subtract(shares, self._argument(shares) + -self.low, self.source.bits)
+        index = [subtractor.difference(place) for place in range(self.source.bits)]
+        lows = [min(values) for values in self.functions]
+        widths = [
+            min((max(values) - min(values)).bit_length(), self.result.bits) for values in self.functions
+        ]
+        planes = [
+            [(value - low) >> place & 1 for value in values]
+            for values, low, width in zip(self.functions, lows, widths, strict=True)
+            for place in range(width)
+        ]
+        wires = lookup(index, np.array(planes, dtype=np.bool_).reshape(-1, 1 << len(index)))
+        for low, width in zip(lows, widths, strict=True):
+            bits = min(width + 1, self.result.bits)
+            _finish(shares, shares.compose(list(islice(wires, width)), bits) + low, low, bits, self.result)
 
 
 @dataclass(frozen=True)

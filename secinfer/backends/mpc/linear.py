@@ -8,7 +8,8 @@ from torch import Tensor
 from secinfer.backends.mpc.formats import Form, Format, public_share, summand
 from secinfer.backends.mpc.setting import Setting
 from secinfer.ops.ring import Convolution, combine, gather
-from secinfer.plan.program import Add, Gather, Linear
+from secinfer.plan.program import Add, Gather, Linear, MatrixProduct, Product
+from secinfer.plan.simulator import multiply
 
 
 class LinearSteps:
@@ -41,6 +42,9 @@ class LinearSteps:
         step = self._steps[at]
         if isinstance(step, Linear):
             return self._convolutions[at](sources[0])
+        if isinstance(step, Product | MatrixProduct):
+            left, right = (x.to(self._formats[at].ring) for x in sources)
+            return multiply(step, left, right)
         terms = [
             self._as_form(x, self._formats[source].form, self._formats[at])
             for source, x in zip(step.sources, sources, strict=True)

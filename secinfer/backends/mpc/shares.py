@@ -105,6 +105,22 @@ class Shares:
         """The bit as a value modulo 2."""
         return Masked(*_as_words(bit))
 
+    def compose(self, wires: Sequence[SharedBit], bits: int) -> Masked:
+        """The number with those bits, lowest first, modulo 2^bits."""
+        # A bit C ^ m is C + m - 2Cm. The higher its place, the fewer bits of that product matter.
+        known = self.script.random(Word, tuple(self.script.start))  # a start that needs no message
+        mask, products = known, []
+        for place, wire in enumerate(wires[:bits]):
+            c, m = (bit if isinstance(bit, int) else bit.word() for bit in wire.open())
+            known, mask = known + c * (1 << place), mask - m * (1 << place)
+            if not isinstance(m, int) and place + 1 < bits:
+                products.append((self._primitives.split(Word, [(c, m)], bits - place - 1), -2 << place))
+        if products:
+            split = {p: sum(shares[p] * factor for shares, factor in products) for p in products[0][0]}
+            crossed, pad = self._primitives.swap(Word, split, bits)
+            known, mask = known + crossed, mask + pad
+        return Masked(known.field(0, bits), mask)
+
     def sum_products(self, products: Sequence[tuple[Word, Word]], bits: int) -> Masked:
         """The sum of the products, each of a word that P1 and P2 hold with one of the dealer's."""
         known, mask = self._primitives.sum_products(Word, products, bits)

@@ -15,6 +15,8 @@ from secinfer.backends.mpc.layers import (
     Larger,
     Release,
     RescaleLayer,
+    Sign,
+    Table,
     Verdict,
 )
 from secinfer.backends.mpc.party import Party
@@ -22,7 +24,7 @@ from secinfer.backends.mpc.setting import Setting
 from secinfer.crypto.parameters import DIGEST_BITS
 from secinfer.ops.queue import Queue
 from secinfer.ops.ring import gather_terms
-from secinfer.plan.program import Argmax, Input, Max, Rescale
+from secinfer.plan.program import Argmax, Input, Lookup, Max, NotNegative, Rescale
 
 
 class Steps:
@@ -62,6 +64,8 @@ class Steps:
                 return self._admit(at, step, wanted)
             case Rescale():
                 return self._rescale(step, wanted)
+            case NotNegative() | Lookup():
+                return self._function(step, wanted)
             case Max():
                 bits = self._plan.steps[step.sources[0]].bits + 1
                 largest = self._tournament(self._candidates(step, bits), bits)
@@ -71,7 +75,7 @@ class Steps:
         raise TypeError(f"{type(step).__name__} is not an operation on shares.")
 
     def _on_cpu(self, at: int) -> Tensor:
-        return self._queue.download(self._shares[at], meanwhile=lambda: None)
+        return self._queue.download(self._shares[at])
 
     def _adder(self, x: Tensor) -> Adder:
         return self._setting.adder_for(x.numel() // x.shape[0] * self._batch)
@@ -95,6 +99,15 @@ class Steps:
         if step.checked:
             self._digest = self._party.digest(alarms, self._digest)
         return y
+
+    def _function(self, step: NotNegative | Lookup, wanted: Format) -> Tensor:
+        (at,) = step.sources
+        x, source = self._on_cpu(at), self._plan.steps[at]
+        fields = self._adder(x), Format(self._formats[at].form, source.bits), wanted
+        if isinstance(step, NotNegative):
+            return self._party.run(Sign(*fields), x)[0]
+        functions = tuple(map(tuple, step.table.tolist()))
+        return torch.cat(self._party.run(Table(*fields, source.low, functions), x), dim=1)
 
     def _argmax(self, step: Argmax, wanted: Format) -> Tensor:
         """Labels ride below the values, where they break ties and follow the winner at no cost."""

@@ -9,8 +9,7 @@ from torch import nn
 
 import secinfer
 from secinfer import Trio
-from secinfer.backends.pipeline import Pipeline, count_lanes
-from secinfer.net import memory
+from secinfer.backends.mpc.client import MpcClient
 from secinfer.net.memory import MemoryLinks
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.queue import Queue
@@ -19,8 +18,6 @@ from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from secinfer.runtime.failure import explain
 from tests.conformance.plans import CASES, RINGS, Sketch
-
-pytestmark = pytest.mark.skip(reason="a server runs one mini-batch until lanes are whole conversations")
 
 TWO_CPUS = ["cpu", "cpu"]
 
@@ -91,8 +88,8 @@ def test_messages_larger_than_a_socket_holds():
 
 
 def test_every_device_gets_as_many_lanes():
-    assert [count_lanes(["cuda"] * count) for count in (1, 2, 3, 8)] == [4, 4, 6, 8]
-    assert count_lanes(["cpu"]) == 1
+    assert [Trio().on(["cuda"] * count).lanes for count in (1, 2, 3, 8)] == [4, 4, 6, 8]
+    assert Trio().on(["cpu"]).on(["cuda"]).lanes == 1
 
 
 def test_no_two_mini_batches_share_a_mask(monkeypatch):
@@ -101,7 +98,7 @@ def test_no_two_mini_batches_share_a_mask(monkeypatch):
 
     def record(self, sends, receives, **options):
         if self.name == "server0":
-            sent.update(message.numpy().tobytes() for message in sends.values() if message.nbytes >= 16)
+            sent.update({message.numpy().tobytes() for message in sends.values() if message.nbytes >= 16})
         return exchange(self, sends, receives, **options)
 
     monkeypatch.setattr(MemoryLinks, "exchange", record)
@@ -111,35 +108,33 @@ def test_no_two_mini_batches_share_a_mask(monkeypatch):
     session.run(plan, sketch.weights, [x.repeat(8, 1) for x in sketch.samples(1)])
     session.close()
     seeds = [message for message in sent if len(message) == 16]
-    assert len(seeds) >= 2 * count_lanes(TWO_CPUS)
+    assert len(seeds) >= 2 * session.backend.lanes
     assert set(sent.values()) == {1}
 
 
-def test_devices_cores_and_links_all_work_at_once(monkeypatch):
-    """Lane 0 waits for its device and lane 1 for a message, and both come only once lane 2 has computed."""
-    links = memory.connect(["us", "peer"])
-    pipeline, all_busy = Pipeline(links["us"], TWO_CPUS), threading.Barrier(3, timeout=30)
-    exchange = links["us"].exchange
+def test_lanes_do_not_wait_for_each_other(network, monkeypatch):
+    """One lane of one server hears from its device only once every other lane has its answer."""
+    model, x = network
+    answered, infer = threading.Barrier(4, timeout=30), MpcClient.infer
+    stalls = ["secinfer-server1-lane0"]
 
-    def slow_exchange(*arguments, **options):
-        all_busy.wait()
-        return exchange(*arguments, **options)
-
-    def slow_download(self, x, meanwhile):
-        meanwhile()
-        all_busy.wait()
+    def download(self, x):
+        if threading.current_thread().name in stalls:
+            stalls.clear()
+            answered.wait()
         return x
 
-    monkeypatch.setattr(links["us"], "exchange", slow_exchange)
-    monkeypatch.setattr(Queue, "download", slow_download)
-    links["peer"].send("us", torch.tensor([1]))
-    first, second, *_ = pipeline.lanes
-    jobs = [
-        lambda: first.download(torch.tensor([0])),
-        lambda: second.links.receive("peer", (1,), torch.int64),
-        lambda: torch.tensor([2 + 0 * all_busy.wait()]),
-    ]
-    assert pipeline.run(jobs).tolist() == [0, 1, 2]
+    def infer_and_wait(self, *arguments):
+        result = infer(self, *arguments)
+        if not threading.current_thread().name.endswith("lane0"):
+            answered.wait()
+        return result
+
+    monkeypatch.setattr(Queue, "download", download)
+    monkeypatch.setattr(MpcClient, "infer", infer_and_wait)
+    with secinfer.compile(model, x, device=TWO_CPUS) as secure:
+        assert torch.equal(secure(x), secure.simulate(x))
+    assert not stalls
 
 
 @pytest.mark.parametrize(

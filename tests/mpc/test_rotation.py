@@ -1,0 +1,97 @@
+"""Roles that rotate among the servers."""
+
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+
+from secinfer import Network, Quad, Trio
+from secinfer.net.memory import MemoryLinks
+from secinfer.plan.simulator import Simulator
+from secinfer.runtime import Session
+from tests.conformance.plans import CASES, RINGS, Sketch
+
+both = pytest.mark.parametrize(("kind", "assignments"), [(Trio, 6), (Quad, 12)])
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Every message, as (sender, receiver, bytes)."""
+    messages, exchange = [], MemoryLinks.exchange
+
+    def record(self, sends, receives, **options):
+        messages.extend((self.name, peer, x.numpy().tobytes()) for peer, x in sends.items())
+        return exchange(self, sends, receives, **options)
+
+    monkeypatch.setattr(MemoryLinks, "exchange", record)
+    return messages
+
+
+def block():
+    sketch = Sketch()
+    return sketch, CASES["residual_block"](sketch, RINGS["32-bit"])
+
+
+@both
+def test_every_link_carries_the_same_even_with_batches_of_one(kind, assignments, sent):
+    sketch, plan = block()
+    session = Session(kind(rotate=True))
+    session.run(plan, sketch.weights, sketch.samples(1))
+    sent.clear()
+    for _ in range(assignments):
+        session.run(plan, sketch.weights, sketch.samples(1))
+    session.close()
+    carried = Counter()
+    for sender, receiver, message in sent:
+        carried[sender, receiver] += len(message)
+    assert len({carried[link] for link in itertools.permutations(kind.servers, 2)} - {0}) == 1
+    assert all(carried[link] for link in itertools.permutations(kind.servers, 2))
+
+
+@both
+def test_no_server_holds_two_shares_of_one_sharing(kind, assignments):
+    """Under one sharing, two roles' shares of zero weights would be equal or opposite, or share a seed."""
+    sketch, plan = block()
+    zeros = {name: torch.zeros_like(weight) for name, weight in sketch.weights.items()}
+    held = kind(rotate=True).deal(plan, zeros)
+    for server in kind.servers:
+        assert len({name.split("/")[0] for name in held[server]}) == assignments
+        shares = [x for x in held[server].values() if x.nbytes >= 16]
+        assert len({x.numpy().tobytes() for share in shares for x in (share, -share)}) == 2 * len(shares)
+
+
+@both
+def test_each_sample_is_shared_under_masks_of_its_own(kind, assignments, sent):
+    sketch, plan = block()
+    session = Session(kind(rotate=True))
+    session.run(plan, sketch.weights, sketch.samples(1))
+    sent.clear()
+    session.run(plan, sketch.weights, [torch.zeros_like(x) for x in sketch.samples(assignments)])
+    session.close()
+    for server in kind.servers:
+        given = [message for sender, receiver, message in sent if (sender, receiver) == ("client", server)]
+        words = [torch.frombuffer(bytearray(message), dtype=torch.int32) for message in given]
+        assert len(given) == assignments
+        assert len({x.numpy().tobytes() for share in words for x in (share, -share)}) == 2 * assignments
+
+
+@pytest.mark.parametrize(("kind", "launch"), [(Trio, "processes"), (Quad, "threads")])
+def test_prepared_samples_serve_in_any_grouping(kind, launch):
+    sketch, plan = block()
+    session, simulator = Session(kind(rotate=True), launch), Simulator(plan, sketch.weights)
+    session.prepare(plan, sketch.weights, 20)
+    for samples, unprepared in (3, False), (15, False), (9, True):
+        inputs = [x >> 2 for x in sketch.samples(samples)]
+        result, run = session.run(plan, sketch.weights, inputs)
+        assert torch.equal(result.outputs[0], simulator(inputs).outputs[0])
+        assert result.outputs[0].any()
+        assert (run.offline.bytes > 0) == unprepared
+    session.close()
+
+
+def test_roles_rotate_by_default_only_where_bandwidth_is_short():
+    sketch, plan = block()
+    networks = Network(), Network(rtt_ms=40), Network(mbit=100)
+    held = [Trio().over(network).deal(plan, sketch.weights)["server0"] for network in networks]
+    assert [any("/" in name for name in shares) for shares in held] == [False, False, True]
