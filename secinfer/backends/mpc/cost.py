@@ -11,7 +11,7 @@ from torch import Tensor
 from secinfer.backends.base import CLIENT
 from secinfer.backends.mpc.formats import KNOWERS, P0, P1
 from secinfer.backends.mpc.layers import Layer
-from secinfer.backends.mpc.party import Party, write
+from secinfer.backends.mpc.party import Party, compiling, write
 from secinfer.backends.mpc.protocol import Protocol, Transfer
 from secinfer.backends.mpc.script.timetable import Route
 from secinfer.backends.mpc.setting import PREPARED_BATCH, Setting
@@ -40,7 +40,8 @@ class Outline(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def outline(protocol: Protocol, layer: Layer) -> Outline:
-    timetable = write(protocol, layer)
+    with compiling():
+        timetable = write(protocol, layer)
     routes = {
         route: layout.rows for route, layout in timetable.layouts.items() if route.sender != route.receiver
     }

@@ -1,5 +1,7 @@
 """One server's keys and links for one pass over a plan."""
 
+import os
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -14,6 +16,8 @@ from secinfer.backends.mpc.shares import Shares
 from secinfer.net.links import Links
 from secinfer.ops import aes
 
+_LOCKS: dict[int, threading.Lock] = {}  # by process, since a holder does not come through a fork
+
 
 class Party:
     """`round_keys` is [1 or samples, the party's groups, bytes], and serves no other pass."""
@@ -26,7 +30,8 @@ class Party:
         self._nonce = 0
 
     def run(self, layer: Layer, *arguments: Tensor) -> list[Tensor]:
-        part = _compile(self._protocol, layer, self.number)
+        with compiling():
+            part = _compile(self._protocol, layer, self.number)
         results, digests = part.run(
             arguments, self._links, self._round_keys, self._next_nonce(), offline=self.number == P0
         )
@@ -47,6 +52,11 @@ class Party:
         # All parties take the same steps, so they all count alike.
         self._nonce += 1
         return self._nonce
+
+
+def compiling() -> threading.Lock:
+    """Without it, every party and lane in a process would write the same script at the same time."""
+    return _LOCKS.setdefault(os.getpid(), threading.Lock())
 
 
 @lru_cache(maxsize=4096)
