@@ -6,32 +6,33 @@ scales become nodes of their own, which `fold` merges into their neighbours.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from secinfer.frontend.builder import Builder, Operand, Refusal, View, row_major
-from secinfer.frontend.graph import Add, Linear, Product
+from secinfer.frontend.graph import Add, Linear, MatrixProduct, Node, Product
 from secinfer.frontend.windows import Sliding
 from secinfer.ops.geometry import Geometry
 
-_TWO_SECRETS = "a matrix product of two values that both depend on the input is not supported"
+_MOST_ENTRIES = 8
 
 
 def weight_of(operand: Operand) -> Tensor:
     """The operand, which must not depend on the input, in float64."""
     if isinstance(operand, View):
-        raise Refusal(_TWO_SECRETS)
+        raise Refusal("a weight that depends on the input is not supported")
     return torch.as_tensor(operand, dtype=torch.float64)
 
 
-def as_view(builder: Builder, operand: View | Tensor) -> View:
+def as_view(builder: Builder, operand: Operand) -> View:
     """The operand as elements of the graph. A constant is a weight, so it enters as a bias."""
     if isinstance(operand, View):
         return operand
-    zeros = View.zeros(operand.shape)
-    return add(builder, zeros, operand) if operand.numel() else zeros
+    zeros = View.zeros(operand.shape if isinstance(operand, Tensor) else ())
+    return add(builder, zeros, operand) if zeros.addresses.numel() else zeros
 
 
 def add(builder: Builder, left: Operand, right: Operand, factors: tuple[float, float] = (1, 1)) -> View:
@@ -44,11 +45,24 @@ def add(builder: Builder, left: Operand, right: Operand, factors: tuple[float, f
         return builder.combine([left], factors[:1])
 
     def emit(source: int, size: int, bias: Tensor) -> int:
-        return builder.emit(Add, [source], size, role="bias", coefficients=(float(factors[0]),), bias=bias)
+        coefficients, public = (float(factors[0]),), builder.is_public(right)
+        return builder.emit(
+            Add, [source], size, role="bias", coefficients=coefficients, bias=bias, public=public
+        )
 
     if factors[0] == 0:
         return add(builder, View.zeros(left.shape), right, (1, factors[1]))
-    return _per_channel(builder, left, weight_of(right) * factors[1], emit)
+    bias = weight_of(right) * factors[1]
+    return _per_channel(
+        builder, left, bias.long() if _is_whole(right) and _is_whole(factors[1]) else bias, emit
+    )
+
+
+def _is_whole(constant: Tensor | float) -> bool:
+    """A weight's type may say so, but never its values."""
+    if isinstance(constant, Tensor):
+        return not constant.is_floating_point()
+    return float(constant).is_integer() and abs(constant) <= 1 << 24
 
 
 def multiply(builder: Builder, left: Operand, right: Operand) -> View:
@@ -69,7 +83,7 @@ def multiply(builder: Builder, left: Operand, right: Operand) -> View:
 
 
 def matmul(builder: Builder, left: View | Tensor, right: View | Tensor) -> View:
-    """torch.matmul of a view and a weight, in either order."""
+    """torch.matmul, where at least one side is a view."""
     if isinstance(left, View) and isinstance(right, Tensor):
         vectors = torch.atleast_2d(left.addresses)
         product = _apply_matrices(builder, vectors, right[None] if right.ndim == 1 else right.mT)
@@ -77,7 +91,10 @@ def matmul(builder: Builder, left: View | Tensor, right: View | Tensor) -> View:
         vectors = right.addresses[None] if right.ndim == 1 else right.addresses.mT
         product = _apply_matrices(builder, vectors, left[None] if left.ndim == 1 else left).mT
     else:
-        raise Refusal(_TWO_SECRETS)
+        rows, columns = (as_view(builder, side).addresses for side in (left, right))
+        product = _multiply_matrices(
+            builder, torch.atleast_2d(rows), columns[:, None] if right.ndim == 1 else columns
+        )
     return View(product.squeeze([axis for axis, side in ((-2, left), (-1, right)) if side.ndim == 1]))
 
 
@@ -109,6 +126,39 @@ def convolve(builder: Builder, images: View, weight: Tensor, windows: Sequence[S
     )
     node = _emit_linear(builder, builder.node_of(View(pixels)), geometry, weight.movedim(1, -1))
     return View.of(node, row_major(shape).movedim(-1, channel_axis))
+
+
+def convolve_volume(
+    builder: Builder, volumes: View, weight: Tensor, windows: Sequence[Sliding], groups: int
+) -> View:
+    """Along three axes: for each output's depth, the slices that it reads become an image's channels."""
+    with_zero_slice = F.pad(volumes.addresses, (0, 0, 0, 0, 0, 1))
+    images = with_zero_slice[..., windows[0].taps(), :, :].movedim(-3, -5).flatten(-4, -3)
+    result = convolve(builder, View(images), weight.flatten(1, 2), windows[1:], groups)
+    return View(result.addresses.movedim(-4, -3))
+
+
+def along_rows(builder: Builder, view: View, kind: type[Node], **fields: Any) -> View:
+    """A node that works along the view's last axis, and treats all places in a row alike."""
+    source, positions = _as_rows(builder, view.addresses.reshape(-1, view.shape[-1]))
+    node = builder.emit(kind, [source], positions.numel(), length=view.shape[-1], **fields)
+    return View.of(node, positions.reshape(view.shape))
+
+
+def mix(builder: Builder, view: View, axis: int, matrix: Tensor) -> View:
+    """A public [outputs, inputs] matrix along one axis. With few distinct entries it needs no product."""
+    entries = matrix[matrix != 0].unique().tolist()
+    terms = int((matrix != 0).sum(1).max())
+    if len(entries) > _MOST_ENTRIES or (terms > _MOST_ENTRIES and not builder.holds_whole_numbers(view)):
+        mixed = matmul(builder, View(view.addresses.movedim(axis, -1)), matrix.T)
+        return View(mixed.addresses.movedim(-1, axis))
+    axis, sums = axis % view.ndim, []
+    with_zero = F.pad(view.addresses.movedim(axis, -1), (0, 1)).movedim(-1, axis)
+    for entry in entries:
+        taps = torch.where(matrix == entry, torch.arange(matrix.shape[1]), -1).sort(1, descending=True).values
+        taps = taps[:, : int((taps >= 0).sum(1).max())].T
+        sums.append(builder.total(View(with_zero[(slice(None),) * axis + (taps,)].movedim(axis, 0))))
+    return builder.combine(sums, entries)
 
 
 def _emit_linear(builder: Builder, source: int, geometry: Geometry, weight: Tensor) -> int:
@@ -147,6 +197,18 @@ def _per_channel(
     source, positions = _as_rows(builder, channels_last.reshape(-1, constant.numel()))
     node = emit(source, positions.numel(), _in_node_order(constant.flatten(), positions))
     return View.of(node, positions.reshape(channels_last.shape).movedim(last, varying))
+
+
+def _multiply_matrices(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """The addresses of [..., rows, depth] times [..., depth, columns], with broadcasting."""
+    stack = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    shape = (*stack, left.shape[-2], right.shape[-1])
+    if math.prod(right.shape[:-2]) == 1:
+        stack, left, right = torch.Size(), left.flatten(0, -2), right.flatten(0, -2)
+    sources = [builder.node_of(View(side.expand(*stack, -1, -1))) for side in (left, right)]
+    sizes = {"matrices": math.prod(stack), "rows": left.shape[-2], "depth": left.shape[-1]}
+    node = builder.emit(MatrixProduct, sources, math.prod(shape), role="", columns=right.shape[-1], **sizes)
+    return View.of(node, row_major(shape)).addresses
 
 
 def _apply_matrices(builder: Builder, vectors: Tensor, matrices: Tensor) -> Tensor:

@@ -33,6 +33,8 @@ def prove(exported: Exported) -> list[BatchAxis | None] | None:
             proof.visit(node)
     except _UnprovenError:
         return None
+    if proof.numberings.intersection(exported.outputs):
+        return None
     return [proof.places.get(output) for output in exported.outputs]
 
 
@@ -45,6 +47,7 @@ class _Proof:
     def __init__(self, exported: Exported) -> None:
         self.exported = exported
         self.places: dict[fx.Node, BatchAxis] = {}
+        self.numberings: set[fx.Node] = set()  # arange(len(x)): it may only pick each sample's own row
 
     def visit(self, node: fx.Node) -> None:
         value = node.meta.get("val")
@@ -52,17 +55,43 @@ class _Proof:
             return  # arithmetic on sizes is judged where it meets a tensor
         lowering = lowering_of(node.target)
         kind = lowering.kind if lowering else Kind.GENERAL
-        self._check_numbers(node, trusted=lowering is not None)
+        if self._numbers_samples(node):
+            self.numberings.add(node)
+        else:
+            self._check_numbers(node, trusted=lowering is not None)
         sources = node.all_input_nodes[:1] if node.target is aten.type_as.default else node.all_input_nodes
         operands = [source for source in sources if source in self.places]
         if kind is Kind.SHAPE_ONLY or not operands:
             place = self._new_place(value)
+        elif node.target is aten.index.Tensor and operands != sources[:1]:
+            place = self._indexed_place(node)
+        elif node not in self.numberings and self.numberings.intersection(operands):
+            raise _UnprovenError
         elif kind is Kind.RESHAPE:
             place = self._reshaped_place(operands[0], node.meta["val"])
         else:
             place = self._kept_place(node, operands)
         if place:
             self.places[node] = place
+
+    def _numbers_samples(self, node: fx.Node) -> bool:
+        if node.target is aten.arange.default and isinstance(node.args[0], fx.Node):
+            return varies(end := node.args[0].meta["val"]) and self.exported.per_sample(end) == 1
+        return node.target in (aten.unsqueeze.default, aten.slice.Tensor) and node.args[0] in self.numberings
+
+    def _indexed_place(self, node: fx.Node) -> BatchAxis:
+        """Each sample has indices of its own: into a shared table, or into its own row of the source."""
+        source, indices = named_arguments(node).values()
+        own = self.places.get(source)
+        _require(source not in self.numberings and (own is None or own.axis < len(indices)))
+        for axis, index in enumerate(indices):
+            _require((index in self.numberings) == (own is not None and axis == own.axis))
+        places = [self.places[x] for x in (source, *indices) if x in self.places]
+        _require(all(place.outer == place.inner == 1 for place in places))
+        found = self._batch_axis(node.meta["val"])
+        if not found or found[1] != 1:
+            raise _UnprovenError
+        return BatchAxis(found[0])
 
     def _check_numbers(self, node: fx.Node, trusted: bool) -> None:
         """The batch size may shape a tensor, but not enter its values as in x / len(x) or arange(len(x))."""

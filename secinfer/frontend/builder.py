@@ -6,12 +6,13 @@ data only moves addresses. A `Gather` appears when a consumer needs an order tha
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from secinfer.frontend.graph import (
     Add,
@@ -25,11 +26,14 @@ from secinfer.frontend.graph import (
     Node,
     Origin,
     Relu,
+    is_whole,
 )
 
 # Element e of node n has the address (n + 1) << 32 | e. The address 0 reads zero, so that torch's own
 # zero padding works on addresses.
 _ELEMENT_BITS = 32
+
+NOT_FINITE = "a weight or constant is infinite or NaN"
 
 
 class Refusal(Exception):
@@ -67,6 +71,22 @@ class View:
         counts = torch.bincount(self.addresses.flatten() >> _ELEMENT_BITS)
         return counts[1:].nonzero().flatten().tolist()
 
+    def redirected(self, places: Mapping[int, "View"]) -> "View":
+        """The same view, where each of those nodes gives way to a flat view of its size."""
+        addresses, nodes = self.addresses.contiguous().clone(), (self.addresses >> _ELEMENT_BITS) - 1
+        for node, place in places.items():
+            inside = nodes == node
+            addresses[inside] = place.addresses[self.addresses[inside] & (1 << _ELEMENT_BITS) - 1]
+        return View(addresses)
+
+
+class Masked(NamedTuple):
+    """Scores, apart from the huge negative number that hides some of them from a softmax."""
+
+    finite: View
+    hidden: View  # whole, and positive where that number was added
+    fill: float  # the number, or NaN if there were different ones
+
 
 Operand: TypeAlias = View | Tensor | float
 """A secret value, a weight, or a public number."""
@@ -78,14 +98,33 @@ def row_major(shape: Sequence[int]) -> Tensor:
 
 
 class Builder:
-    """Collects nodes. Set `origin` to the model's operation before lowering it."""
+    """Collects nodes. Before lowering one of the model's operations, set its `origin` and `dtypes`."""
 
     def __init__(self) -> None:
         self.origin = Origin("", "")
+        self.dtypes: dict[str, torch.dtype] = {}  # of its tensor arguments, by name
         self._nodes: list[Node] = []
         self._keys: Counter[str] = Counter()
         self._label_nodes: set[int] = set()
+        self._whole_nodes: set[int] = set()
+        self._boolean_nodes: set[int] = set()
         self._gathers: list[tuple[Tensor, int]] = []
+        self._public = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self.masks: dict[tuple[int, bool], Masked | None] = {}  # by node, and whether it is negated
+        self.masked_gates: set[int] = set()  # each closes only where a mask is added to it
+
+    def node(self, at: int) -> Node:
+        return self._nodes[at]
+
+    def flat(self, at: int) -> View:
+        return View.of(at, torch.arange(self._nodes[at].size))
+
+    def publish(self, constant: Tensor) -> None:
+        """Note that a tensor comes from shapes and the model's code alone, and so is no weight."""
+        self._public[constant] = True
+
+    def is_public(self, operand: Operand) -> bool:
+        return isinstance(operand, int | float) or (isinstance(operand, Tensor) and operand in self._public)
 
     def graph(self, outputs: Sequence[View]) -> Graph:
         nodes = tuple(self.node_of(output) for output in outputs)
@@ -98,18 +137,42 @@ class Builder:
         from_labels = [source in self._label_nodes for source in sources]
         if any(from_labels) and not (role == "move" and all(from_labels)):
             raise Refusal("the indices of a maximum can be moved and returned, but not computed with")
-        if any(isinstance(field, Tensor) and not field.isfinite().all() for field in fields.values()):
-            raise Refusal("a weight or constant is infinite or NaN")
+        if "weight" in fields and not fields["weight"].isfinite().all():
+            raise Refusal(NOT_FINITE)
         if kind is Argmax or any(from_labels):
             self._label_nodes.add(len(self._nodes))
         key = f"{self.origin.key}/{role or kind.__name__.lower()}"
         origin = Origin(f"{key}{self._keys[key] or ''}", self.origin.where)
         self._keys[key] += 1
-        self._nodes.append(kind(tuple(sources), size, origin, **fields))
+        node = kind(tuple(sources), size, origin, **fields)
+        if role == "move" and self._boolean_nodes.issuperset(sources):
+            self._boolean_nodes.add(len(self._nodes))
+        if is_whole(node, self._whole_nodes):
+            self._whole_nodes.add(len(self._nodes))
+        self._nodes.append(node)
         return len(self._nodes) - 1
 
-    def input(self, shape: Sequence[int]) -> View:
-        return View.of(self.emit(Input, (), math.prod(shape)), row_major(shape))
+    def input(self, shape: Sequence[int], dtype: torch.dtype) -> View:
+        whole, bounds = not dtype.is_floating_point, (0, 1) if dtype == torch.bool else None
+        view = View.of(self.emit(Input, (), math.prod(shape), whole=whole, bounds=bounds), row_major(shape))
+        return self.boolean(view) if bounds else view
+
+    def bound_input(self, view: View, high: int) -> None:
+        """If the view is all of an input, let its owner refuse what is not from 0 to `high`."""
+        if (found := self._covered(view)) and isinstance(node := self._nodes[found[0]], Input):
+            self._nodes[found[0]] = replace(node, bounds=(0, min(high, (node.bounds or (0, high))[1])))
+
+    def boolean(self, view: View) -> View:
+        """Note that the view holds only 0 and 1."""
+        if found := self._covered(view):
+            self._boolean_nodes.add(found[0])
+        return view
+
+    def holds_booleans(self, view: View) -> bool:
+        return self._boolean_nodes.issuperset(view.sources())
+
+    def holds_whole_numbers(self, view: View) -> bool:
+        return self._whole_nodes.issuperset(view.sources())
 
     def holds_labels(self, view: View) -> bool:
         return self._label_nodes.issuperset(view.sources())
@@ -119,16 +182,8 @@ class Builder:
 
     def as_permutation(self, view: View) -> tuple[int, Tensor] | None:
         """If the view holds each element of one node once: that node, and each element's position."""
-        size = view.addresses.numel()
-        if size == 0:
-            return None
-        low, high = (int(bound) for bound in view.addresses.aminmax())
-        node = (low >> _ELEMENT_BITS) - 1
-        if node < 0 or not size == high - low + 1 == self._nodes[node].size:
-            return None
-        positions = view.addresses - low
-        seen = torch.zeros(size, dtype=torch.bool).index_fill_(0, positions.flatten(), True)
-        return (node, positions) if seen.all() else None
+        found = self._covered(view)
+        return found if found and found[1].numel() == self._nodes[found[0]].size else None
 
     def node_of(self, view: View) -> int:
         """A node that holds the view's elements in row-major order."""
@@ -146,6 +201,9 @@ class Builder:
 
     def elementwise(self, kind: type[Node], *views: View, **fields: Any) -> View:
         """A node that works element by element on the views, broadcast together."""
+        if len(views) == 1 and (found := self._covered(views[0])):
+            source, positions = found  # once for each element, however often the view repeats it
+            return View.of(self.emit(kind, [source], self._nodes[source].size, **fields), positions)
         broadcast = torch.broadcast_tensors(*(view.addresses for view in views))
         sources, positions = self._align(list(map(View, broadcast)))
         return View.of(self.emit(kind, sources, positions.numel(), **fields), positions)
@@ -158,10 +216,9 @@ class Builder:
 
     def combine(self, views: Sequence[View], coefficients: Sequence[float]) -> View:
         """The sum of the views, broadcast together, each times a public number."""
-        if not all(map(math.isfinite, coefficients)):
-            raise Refusal("a multiplier is infinite or NaN")
         broadcast = torch.broadcast_tensors(*(view.addresses for view in views))
-        terms = [(View(term), float(c)) for term, c in zip(broadcast, coefficients, strict=True) if c != 0]
+        pairs = zip(broadcast, coefficients, strict=True)
+        terms = [(View(term), float(c)) for term, c in pairs if c != 0 and term.any()]
         if not terms:
             return View.zeros(broadcast[0].shape)
         kept, factors = zip(*terms, strict=True)
@@ -192,6 +249,18 @@ class Builder:
         labels = labels.expand(index.shape).int().contiguous()
         node = self.emit(Argmax, sources, index.shape[1], index=index, labels=labels)
         return View.of(node, row_major(ways.shape[1:]))
+
+    def _covered(self, view: View) -> tuple[int, Tensor] | None:
+        """If the view holds all of one node and nothing else: that node, and each element's position."""
+        if view.addresses.numel() == 0:
+            return None
+        low, high = (int(bound) for bound in view.addresses.aminmax())
+        node = (low >> _ELEMENT_BITS) - 1
+        if node < 0 or not view.addresses.numel() >= high - low + 1 == self._nodes[node].size:
+            return None
+        positions = view.addresses - low
+        seen = torch.zeros(high - low + 1, dtype=torch.bool).index_fill_(0, positions.flatten(), True)
+        return (node, positions) if seen.all() else None
 
     def _align(self, views: Sequence[View]) -> tuple[list[int], Tensor]:
         """Nodes that hold views of one shape in a common order, and each element's position in them."""

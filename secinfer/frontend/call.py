@@ -63,7 +63,7 @@ class Call:
         generator = torch.Generator().manual_seed(0)
         tensors = []
         for slot in arguments.slots:
-            noise = torch.randn(slot.shape, generator=generator)
+            noise = torch.zeros(slot.shape) if slot.mask else torch.randn(slot.shape, generator=generator)
             tensors.append(
                 (noise if slot.dtype.is_floating_point else noise > 0).to(self._model_dtype(slot.dtype))
             )
@@ -84,6 +84,7 @@ class Call:
                 tuple(1 if at == axis else size for at, size in enumerate(tensor.shape)),
                 tensor.dtype,
                 None if axis is None else BatchAxis(axis),
+                _is_mask(tensor),
             )
             for tensor, axis in zip(self._tensors, axes, strict=True)
         ]
@@ -92,6 +93,11 @@ class Call:
 
 def _floating(tensors: Sequence[Tensor]) -> list[torch.dtype]:
     return [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+
+
+def _is_mask(tensor: Tensor) -> bool:
+    tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]  # undo any expand
+    return bool(tensor.isneginf().any() and (tensor.isneginf() | (tensor == 0)).all())
 
 
 def _axis_of_length(shape: tuple[int, ...], length: int, preferred: int) -> int | None:

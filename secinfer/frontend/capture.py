@@ -17,7 +17,9 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_flatten
 
-from secinfer.errors import UnsupportedModelError
+from secinfer.errors import RangeError, UnsupportedModelError
+from secinfer.frontend.decompose import Substitutes, decomposed
+from secinfer.frontend.exported import Exported
 from secinfer.frontend.locate import Locator
 from secinfer.frontend.reads import ValueReads
 from secinfer.frontend.signature import CONSTANT_TYPES, Structure
@@ -28,6 +30,8 @@ class Capture:
     """An exported call, in functional aten operations."""
 
     program: ExportedProgram
+    literals: set[str]  # the names of the constants that are public
+    arguments: Structure
     results: Structure  # its tensors are the program's outputs
     locator: Locator
     problems: list[str]  # found on the way; the program is only fit to look for more
@@ -58,6 +62,10 @@ def scratch_copy(model: nn.Module) -> nn.Module:
             if isinstance(value, Tensor) and value.numel() == 1:
                 delattr(module, name)
                 module.register_buffer(name, value)
+        # Hugging Face's language models would return a cache, which is of no use where calls keep no state.
+        config: Any = getattr(module, "config", None)
+        if getattr(config, "use_cache", False):
+            config.use_cache = False
     return scratch
 
 
@@ -65,27 +73,31 @@ def run(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -> An
     """The model's result. What the model refuses is a TypeError or a ValueError."""
     args, kwargs = arguments.filled([tensor.clone() for tensor in tensors])
     try:
-        with torch.random.fork_rng(devices=[]), _quiet():
+        with torch.random.fork_rng(devices=[]), _quiet(), Substitutes():
             return model(*args, **kwargs)
     except Exception as error:
+        if isinstance(error, IndexError) and "out of range in self" in str(error):
+            raise RangeError("A token id or a position is outside the model's embedding table.") from error
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"The model itself refuses these arguments: {error}") from error
 
 
-def agree(actual: Any, expected: Any) -> bool:
+def agree(actual: Any, expected: Any, rounding: float = 1e-5) -> bool:
     """Whether two results have the same structure and shapes, and the same values up to rounding."""
     (leaves, tree), (expected_leaves, expected_tree) = tree_flatten(actual), tree_flatten(expected)
-    return tree == expected_tree and all(map(_leaves_agree, leaves, expected_leaves))
+    return tree == expected_tree and all(
+        _leaves_agree(*pair, rounding) for pair in zip(leaves, expected_leaves, strict=True)
+    )
 
 
-def _leaves_agree(actual: Any, expected: Any) -> bool:
+def _leaves_agree(actual: Any, expected: Any, rounding: float) -> bool:
     if not isinstance(expected, Tensor):
         return repr(actual) == repr(expected)
     if not isinstance(actual, Tensor) or actual.shape != expected.shape:
         return False
     if not expected.is_floating_point():
         return bool((actual == expected).all())
-    tolerance = max(1e-5, 2 * torch.finfo(expected.dtype).eps)
+    tolerance = max(rounding, 2 * torch.finfo(expected.dtype).eps)
     got, wanted = (tensor.double().nan_to_num(0, 0, 0) for tensor in (actual, expected))
     return bool(torch.dist(got, wanted) <= tolerance * wanted.square().sum().sqrt())
 
@@ -101,7 +113,7 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
 
     def call(fakes: Sequence[Tensor]) -> list[Tensor]:
         args, kwargs = arguments.filled(fakes)
-        with reads, locator, _symbolic_len():
+        with Substitutes(), reads, locator, _symbolic_len():
             leaves, tree = tree_flatten(model(*args, **kwargs))
         results.append(Structure(tree, tuple(leaves)))
         return _tensors_among(leaves)
@@ -112,12 +124,13 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
     try:
         with _quiet(), preserve_node_meta():
             program = torch.export.export(flat, (tuple(tensors),), dynamic_shapes=(dynamic,), strict=False)
-            program = program.run_decompositions({})
+            literals = Exported(program).literals()
+            program = decomposed(program.run_decompositions({}))
     except Exception as error:
         where = locator.of_error(error).where
         summary = str(error).strip().partition("\n")[0]
         raise ExportFailure([*reads.problems, f"{where}: cannot be exported: {summary}"]) from error
-    return Capture(program, results[-1], locator, reads.problems, repeatable)
+    return Capture(program, literals, arguments, results[-1], locator, reads.problems, repeatable)
 
 
 class _Flat(nn.Module):

@@ -9,16 +9,23 @@ from torch import Tensor
 from secinfer.frontend.graph import (
     Add,
     Argmax,
+    Embedding,
+    Empty,
     Function,
+    Gate,
     Gather,
     Graph,
     Input,
     Linear,
+    LogSoftmax,
+    MatrixProduct,
     Max,
     Node,
+    Normalize,
     NotNegative,
     Product,
     Relu,
+    Softmax,
 )
 from secinfer.ops.geometry import Geometry
 
@@ -38,10 +45,24 @@ def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
             return sources[0].relu()
         case NotNegative():
             return _not_negative(sources[0])
+        case Gate():
+            return sources[0] * sources[1].where(sources[1].isfinite() | (sources[0] != 0), 0)
         case Product():
             return sources[0] * sources[1]
+        case MatrixProduct():
+            left = sources[0].unflatten(1, (node.matrices, node.rows, node.depth))
+            return (left @ sources[1].unflatten(1, (node.matrices, node.depth, node.columns))).flatten(1)
+        case Embedding():
+            return _embedding(node, sources[0])
+        case Softmax():
+            return _softmax(node, *(x.unflatten(1, (-1, node.length)) for x in sources)).flatten(1)
+        case LogSoftmax():
+            return sources[0].unflatten(1, (-1, node.length)).log_softmax(2).flatten(1)
+        case Normalize():
+            rows, factors = normalizing(node, sources[0])
+            return (rows * factors).flatten(1)
         case Function():
-            return node.formula(_with_finite_gradient(sources[0]))
+            return _function(node, sources[0])
         case Max():
             return _read(sources, node.index).amax(1)
         case Argmax():
@@ -87,6 +108,17 @@ def trailing_padding(geometry: Geometry) -> tuple[int, int]:
 def is_per_channel(geometry: Geometry) -> bool:
     """Whether the map only multiplies each channel by a weight of its own."""
     return _is_pointwise(geometry) and geometry.groups == geometry.channels == geometry.out_channels
+
+
+def normalizing(node: Normalize, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The source's rows, centered if need be, and what each is multiplied by."""
+    rows = x.unflatten(1, (-1, node.length))
+    if node.centered:
+        rows = rows - rows.mean(2, keepdim=True)
+    squares = rows.square().mean(2, keepdim=True)
+    if rows.requires_grad:
+        rows = rows * (squares > 0)  # a row of zeros comes out exact
+    return rows, (squares + node.epsilon).rsqrt()
 
 
 def _is_pointwise(geometry: Geometry) -> bool:
@@ -135,6 +167,21 @@ def _add(node: Add, sources: Sequence[Tensor]) -> Tensor:
     return (rows + node.bias.to(total.dtype)).flatten(1)
 
 
+def _embedding(node: Embedding, tokens: Tensor) -> Tensor:
+    known = tokens.detach().long().clamp(0, len(node.weight) - 1)
+    rows = F.embedding(known, node.weight).to(tokens.dtype)
+    return rows.masked_fill((known != tokens)[..., None], torch.nan).flatten(1)
+
+
+def _softmax(node: Softmax, scores: Tensor, hidden: Tensor | None = None) -> Tensor:
+    if hidden is None:
+        return scores.softmax(2)
+    empty = (hidden > 0).all(2, keepdim=True)
+    shares = scores.masked_fill((hidden > 0) & ~empty, -torch.inf).softmax(2)
+    fillers = {Empty.ZEROS: 0.0, Empty.UNIFORM: 1 / node.length, Empty.UNDEFINED: torch.nan}
+    return shares.masked_fill(empty, fillers[node.empty])
+
+
 def _not_negative(x: Tensor) -> Tensor:
     """Its gradient is a steep ramp's, since noise in the values near zero does change the result."""
     step = (x >= 0).to(x.dtype)
@@ -144,12 +191,14 @@ def _not_negative(x: Tensor) -> Tensor:
     return step + (ramp - ramp.detach())
 
 
-def _with_finite_gradient(x: Tensor) -> Tensor:
-    """One square root of zero would otherwise spoil the gradients of every layer before it."""
-    if x.requires_grad:
-        x = x.view_as(x)
-        x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
-    return x
+def _function(node: Function, x: Tensor) -> Tensor:
+    if not x.requires_grad:
+        return node.formula(x)
+    # One square root of zero would otherwise spoil the gradients of every layer before it.
+    x = x.view_as(x)
+    x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
+    y = node.formula(x)
+    return y if y.requires_grad else y + 0 * x
 
 
 def _read(sources: Sequence[Tensor], index: Tensor) -> Tensor:

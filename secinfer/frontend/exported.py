@@ -14,13 +14,14 @@ class Exported:
         stored = {**program.state_dict, **program.constants}
         self.inputs: list[fx.Node] = []
         self.weights: dict[fx.Node, Any] = {}
+        self.names: dict[fx.Node, str] = {}  # of the weights
         for node, source in zip(
             program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True
         ):
             if source.kind == InputKind.USER_INPUT:
                 self.inputs.append(node)
             elif source.target is not None:
-                self.weights[node] = stored[source.target]
+                self.weights[node], self.names[node] = stored[source.target], source.target
 
         self.outputs: list[fx.Node] = []
         self.changed_state: dict[str, fx.Node] = {}  # the new value of each buffer that the call changes
@@ -42,6 +43,18 @@ class Exported:
 
         sizes = [size for node in self.inputs for size in node.meta["val"].shape]
         self._symbols = [symbol for size in sizes for symbol in _symbols_of(size)]
+
+    def literals(self) -> set[str]:
+        """The constants that `forward` itself makes, from one Python number or from a list of integers.
+
+        Decomposition loses the marks by which they are told from tensors that the model holds.
+        """
+        return {
+            self.names[node]
+            for node, value in self.weights.items()
+            if {user.target for user in node.users} == {torch.ops.aten.lift_fresh_copy.default}
+            and (value.ndim == 0 or not value.is_floating_point())
+        }
 
     def at(self, size: Any, samples: int) -> Any:
         """A symbolic number's value for a batch of `samples`, or None if it depends on data."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from secinfer.frontend.evaluate import is_per_channel, trailing_padding
-from secinfer.frontend.graph import Add, Gather, Graph, Input, Linear, Node, Origin
+from secinfer.frontend.fuse import fuse
+from secinfer.frontend.graph import Add, Embedding, Gather, Graph, Input, Linear, Node, Origin
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ class _Affine:
 
 def fold(graph: Graph, dtype: torch.dtype) -> Graph:
     """An equivalent graph with fewer nodes, whose weights are contiguous and of `dtype`."""
-    graph = Graph(tuple(map(_not_empty, graph.nodes)), graph.outputs)
+    graph = fuse(Graph(tuple(map(_not_empty, graph.nodes)), graph.outputs).pruned())
     # Backward first: unlike the other direction it is exact whatever the padding.
     for merge in (_into_earlier, _into_later):
-        graph = _pruned(graph)
+        graph = graph.pruned()
         uses = Counter([*graph.outputs, *(source for node in graph.nodes for source in node.sources)])
         nodes = list(graph.nodes)
         for at, node in enumerate(graph.nodes):
@@ -40,7 +41,7 @@ def fold(graph: Graph, dtype: torch.dtype) -> Graph:
                     break
                 nodes[at] = node = merged
         graph = Graph(tuple(nodes), graph.outputs)
-    graph = _pruned(graph)
+    graph = graph.pruned()
     return Graph(tuple(_cast(node, dtype) for node in graph.nodes), graph.outputs)
 
 
@@ -87,7 +88,7 @@ def _as_affine(node: Node, channels: int) -> _Affine | None:
         return _Affine(node.weight.flatten().double(), node.bias).over(channels)
     if isinstance(node, Add) and len(node.sources) == 1:
         scale = None if node.coefficients == (1,) else torch.tensor(node.coefficients, dtype=torch.float64)
-        return _Affine(scale, node.bias).over(channels)
+        return _Affine(scale, None if node.bias is None else node.bias.double()).over(channels)
     return None
 
 
@@ -97,20 +98,11 @@ def _sum(left: Tensor | None, right: Tensor | None) -> Tensor | None:
     return left + right
 
 
-def _pruned(graph: Graph) -> Graph:
-    live = set(graph.outputs)
-    for at, node in reversed(list(enumerate(graph.nodes))):
-        if at in live or isinstance(node, Input):
-            live.update((at, *node.sources))
-    moved_to = {old: new for new, old in enumerate(sorted(live))}
-    kept = (graph.nodes[old] for old in moved_to)
-    nodes = (replace(node, sources=tuple(moved_to[source] for source in node.sources)) for node in kept)
-    return Graph(tuple(nodes), tuple(moved_to[output] for output in graph.outputs))
-
-
 def _cast(node: Node, dtype: torch.dtype) -> Node:
-    if isinstance(node, Linear):
+    if isinstance(node, Linear | Embedding):
         node = replace(node, weight=node.weight.to(dtype).contiguous())
     if isinstance(node, Linear | Add) and node.bias is not None:
-        node = replace(node, bias=node.bias.to(dtype).contiguous())
+        node = replace(
+            node, bias=node.bias.to(dtype if node.bias.is_floating_point() else torch.int64).contiguous()
+        )
     return node

@@ -4,8 +4,9 @@ A node's value is a [samples, size] tensor, and no node mixes samples. Nodes nam
 position in `Graph.nodes`, and come after them. `weight` and `bias` are secret; all else is public.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import enum
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from torch import Tensor
@@ -35,6 +36,9 @@ class Node:
 class Input(Node):
     """One of the model's tensor arguments. Inputs come first in the graph, in the arguments' order."""
 
+    whole: bool = False  # its type holds only whole numbers
+    bounds: tuple[int, int] | None = None  # the model accepts nothing else
+
 
 @dataclass(frozen=True, eq=False)
 class Linear(Node):
@@ -50,7 +54,8 @@ class Add(Node):
     """The sum of one or more sources, each times a public number, plus a bias."""
 
     coefficients: tuple[float, ...]
-    bias: Tensor | None  # 1-D, repeated to fill `size`
+    bias: Tensor | None  # 1-D, repeated to fill `size`; of an integer type if it is known to be whole
+    public: bool = False  # the bias comes from the model's code, and from no weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +85,60 @@ class Product(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Gate(Product):
+    """The first source is 0 or 1. Where it is 0, the second need not be finite."""
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct(Node):
+    """[matrices, rows, depth] times [matrices, depth, columns]."""
+
+    matrices: int
+    rows: int
+    depth: int
+    columns: int
+
+
+@dataclass(frozen=True, eq=False)
 class Function(Node):
     formula: Formula
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding(Node):
+    """For each element of the source, which is whole, that row of the weight."""
+
+    weight: Tensor  # [tokens, channels]
+
+
+class Empty(enum.Enum):
+    """What a softmax gives for a row in which everything is hidden."""
+
+    ZEROS = enum.auto()
+    UNIFORM = enum.auto()
+    UNDEFINED = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Node):
+    """Along rows of `length`. A second source, which is whole, hides the elements where it is positive."""
+
+    length: int
+    empty: Empty = Empty.UNDEFINED
+
+
+@dataclass(frozen=True, eq=False)
+class LogSoftmax(Node):
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Node):
+    """Along rows of `length`: x / sqrt(mean(x^2) + epsilon), after taking off the mean if `centered`."""
+
+    length: int
+    epsilon: float
+    centered: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,3 +163,35 @@ class Argmax(Node):
 class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
+
+    def pruned(self) -> "Graph":
+        """Without the nodes that no output needs."""
+        live = set(self.outputs)
+        for at, node in reversed(list(enumerate(self.nodes))):
+            if at in live or isinstance(node, Input):
+                live.update((at, *node.sources))
+        moved_to = {old: new for new, old in enumerate(sorted(live))}
+        kept = (self.nodes[old] for old in moved_to)
+        nodes = (replace(node, sources=tuple(moved_to[source] for source in node.sources)) for node in kept)
+        return Graph(tuple(nodes), tuple(moved_to[output] for output in self.outputs))
+
+
+def is_zero(node: Node) -> bool:
+    """Whether the node reads nothing. It has a source only to count the samples."""
+    return isinstance(node, Gather) and not (node.index >= 0).any()
+
+
+def is_whole(node: Node, whole: Container[int]) -> bool:
+    """Whether the node's structure shows that it holds whole numbers, given the earlier nodes that do."""
+    inherited = all(source in whole for source in node.sources)
+    match node:
+        case Input():
+            return node.whole
+        case Gather():
+            return (inherited and node.factor == 1) or is_zero(node)
+        case Add():
+            whole_bias = node.bias is None or not node.bias.is_floating_point()
+            return inherited and whole_bias and all(c.is_integer() for c in node.coefficients)
+        case Relu() | Product() | MatrixProduct() | Max():
+            return inherited
+    return isinstance(node, NotNegative)

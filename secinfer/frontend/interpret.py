@@ -1,5 +1,6 @@
 """Lowers an exported program node by node, and keeps going past what it cannot lower."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Sequence
@@ -9,18 +10,17 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
-from secinfer.frontend import affine
-from secinfer.frontend.builder import Builder, Refusal, View
+from secinfer.frontend import affine, logic
+from secinfer.frontend.builder import NOT_FINITE, Builder, Refusal, View
 from secinfer.frontend.capture import Capture, refuse
 from secinfer.frontend.exported import SYMBOLIC, Exported, named_arguments, schema_of, tags_of
-from secinfer.frontend.graph import Origin
-from secinfer.frontend.lowerings import lowering_of
-from secinfer.frontend.lowerings.registry import aten
+from secinfer.frontend.graph import Add, Origin
+from secinfer.frontend.lowerings import Lowering, lowering_of
+from secinfer.frontend.lowerings.registry import Kind, aten
 from secinfer.frontend.reads import BRANCHES, READS
 
 _UNKNOWN = object()  # stands for a refused value of which not even the shape is known
 _DROPOUT = (aten.native_dropout, aten.bernoulli)
-_INDEXING = (aten.index, aten.index_select, aten.gather, aten.index_put, aten.take)
 _UNINITIALIZED = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty)
 
 
@@ -44,17 +44,27 @@ class _Interpreter:
         self.builder = Builder()
         self.problems = list(captured.problems)
         self._locate = captured.locator.of_node
+        self._slots = captured.arguments.slots
         self._exported = exported
         self._samples = samples
         self._values: dict[fx.Node, Any] = {node: w.detach() for node, w in exported.weights.items()}
+        for node, name in exported.names.items():
+            if name in captured.literals:
+                self.builder.publish(self._values[node])
         self._calls: Counter[str] = Counter()
         self._refused_modules: set[str] = set()
 
     def run(self, names: Sequence[str]) -> list[View]:
-        for node, name in zip(self._exported.inputs, names, strict=True):
+        inputs = list(zip(self._exported.inputs, names, self._slots, strict=True))
+        for node, name, slot in inputs:
             self.builder.origin = Origin(name, f"argument {name!r}")
             traced = node.meta["val"]
-            self._values[node] = self._conformed(self.builder.input(self._shape(traced)), traced)
+            view = self.builder.input(self._shape(traced), torch.bool if slot.mask else traced.dtype)
+            self._values[node] = self._conformed(view, traced)
+        for node, name, slot in inputs:
+            if slot.mask:
+                self.builder.origin = Origin(name, f"argument {name!r}")
+                self._values[node] = affine.multiply(self.builder, self._values[node], -math.inf)
         last_uses = {source: node for node in self._exported.calls for source in node.all_input_nodes}
         for node in self._exported.calls:
             self._values[node] = self._visit(node)
@@ -62,7 +72,9 @@ class _Interpreter:
                 if last_uses[source] is node and source not in self._exported.outputs:
                     del self._values[source]  # addresses take 8 bytes for each activation
         self._check_state()
-        return [self._output(position, node) for position, node in enumerate(self._exported.outputs)]
+        outputs = [self._output(position, node) for position, node in enumerate(self._exported.outputs)]
+        self._check_finite(outputs)
+        return outputs
 
     def _visit(self, node: fx.Node) -> Any:
         operands = tree_leaves([self._values[source] for source in node.all_input_nodes])
@@ -95,18 +107,26 @@ class _Interpreter:
             raise Refusal("the result's shape depends on a tensor's values, which would reveal them")
         if isinstance(traced, Tensor) and 0 in self._shape(traced):
             return self._stand_in(traced, secret=False)
-        result = self._build(node, lowering.build) if lowering and secret else self._constant(node)
+        result = self._build(node, lowering) if lowering and secret else self._constant(node)
         if isinstance(result, Tensor) and getattr(node.target, "overloadpacket", None) in _UNINITIALIZED:
             result = torch.zeros_like(result)
-        self._check_integers(node, result)
-        return self._conformed(result, traced)
+        kind = lowering.kind if lowering else Kind.GENERAL
+        result = self._conformed(self._typed(node, result, kind), traced)
+        if kind is Kind.SHAPE_ONLY or all(map(self._is_public, operands)):
+            for leaf in tree_leaves(result):
+                if isinstance(leaf, Tensor):
+                    self.builder.publish(leaf)
+        return result
+
+    def _is_public(self, operand: Any) -> bool:
+        return not isinstance(operand, View | Tensor) or self.builder.is_public(operand)
 
     def _constant(self, node: fx.Node) -> Any:
         operation: Any = node.target
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
         return operation(*args, **kwargs)
 
-    def _build(self, node: fx.Node, build: Any) -> Any:
+    def _build(self, node: fx.Node, lowering: Lowering) -> Any:
         # Node names number all of a trace's operations, and so change with its shapes. These keys don't.
         place = self._locate(node)
         call = f"{place.path}:{_name(node)}"
@@ -114,7 +134,23 @@ class _Interpreter:
         self._calls[call] += 1
         values = dict(fx.node.map_arg(named_arguments(node), self._values.__getitem__))
         args = [values.pop(parameter.name) for parameter in schema_of(node) if not parameter.kwarg_only]
-        return build(self.builder, *args, **values)
+        traced = tree_leaves(node.meta["val"])[0]
+        examples = {
+            name: x.meta.get("val") for name, x in named_arguments(node).items() if isinstance(x, fx.Node)
+        }
+        self.builder.dtypes = {name: x.dtype for name, x in examples.items() if isinstance(x, Tensor)}
+        if lowering.kind is Kind.LOGICAL and traced.dtype != torch.bool:
+            raise Refusal("bitwise operations are supported only on Booleans")
+        if lowering.kind not in (Kind.ELEMENTWISE, Kind.LOGICAL):
+            return lowering.build(self.builder, *args, **values)
+        result = lowering.build(self.builder, *map(self._as_number, args), **values)
+        return View(affine.as_view(self.builder, result).addresses.expand(self._shape(traced)))
+
+    def _as_number(self, operand: Any) -> Any:
+        if not (isinstance(operand, Tensor) and self.builder.is_public(operand)):
+            return operand
+        first = operand.flatten()[0]
+        return first.item() if (operand == first).all() else operand
 
     def _shape(self, traced: Tensor) -> list[Any]:
         return [self._exported.at(size, self._samples) for size in traced.shape]
@@ -144,18 +180,37 @@ class _Interpreter:
             return _UNKNOWN
         return View.zeros(shape) if secret else torch.ones(shape, dtype=traced.dtype)
 
-    def _check_integers(self, node: fx.Node, result: Any) -> None:
+    def _typed(self, node: fx.Node, result: Any, kind: Kind) -> Any:
         """The graph computes with real numbers, so it can neither round nor wrap as integer types do."""
         sources = [source.meta.get("val") for source in node.all_input_nodes]
-        dtypes = [source.dtype for source in sources if isinstance(source, Tensor)]
-        for view, traced in zip(tree_leaves(result), tree_leaves(node.meta.get("val")), strict=False):
-            if not isinstance(view, View) or traced.is_floating_point():
+        dtypes = {source.dtype for source in sources if isinstance(source, Tensor)}
+        traced = node.meta.get("val")
+        if isinstance(result, View) and isinstance(traced, Tensor) and traced.dtype == torch.bool:
+            moved = dtypes == {torch.bool} and _name(node) not in ("add", "sum")
+            return (
+                self.builder.boolean(result)
+                if kind is Kind.LOGICAL or moved
+                else logic.truth(self.builder, result)
+            )
+        for view, item in zip(tree_leaves(result), tree_leaves(traced), strict=False):
+            if not isinstance(view, View) or item.is_floating_point():
                 continue
-            widens = all(torch.promote_types(dtype, traced.dtype) == traced.dtype for dtype in dtypes)
-            if traced.dtype in (torch.int32, torch.int64) and self.builder.holds_labels(view):
-                continue
-            if traced.is_complex() or not (widens and self.builder.holds_inputs(view)):
-                raise Refusal(f"computing in {traced.dtype} is not supported; use a floating type")
+            if item.dtype in (torch.int32, torch.int64):
+                exact = self.builder.holds_labels(view) or self.builder.holds_whole_numbers(view)
+            else:
+                widens = all(torch.promote_types(dtype, item.dtype) == item.dtype for dtype in dtypes)
+                exact = (widens and self.builder.holds_inputs(view)) or self.builder.holds_booleans(view)
+            if item.is_complex() or not exact:
+                raise Refusal(f"computing in {item.dtype} is not supported here; use a floating type")
+        return result
+
+    def _check_finite(self, outputs: Sequence[View]) -> None:
+        """Minus infinity may mask a softmax's scores, and then no output needs the node that added it."""
+        for node in self.builder.graph(outputs).pruned().nodes:
+            if isinstance(node, Add):
+                finite_bias = node.bias is None or node.bias.isfinite().all()
+                if not (finite_bias and all(map(math.isfinite, node.coefficients))):
+                    self.problems.append(f"{node.origin.where}: {NOT_FINITE}")
 
     def _check_state(self) -> None:
         for target, node in self._exported.changed_state.items():
@@ -170,8 +225,8 @@ class _Interpreter:
         self.builder.origin = Origin(f"output#{position}", f"output {position}")
         try:
             view = affine.as_view(self.builder, value)
-            if not traced.is_floating_point() and not self.builder.holds_labels(view):
-                raise Refusal(f"only the indices of a maximum can be returned as {traced.dtype}")
+            if traced.is_complex():
+                raise Refusal(f"returning {traced.dtype} is not supported")
             self.builder.node_of(view)
         except Refusal as refusal:
             self.problems.append(f"output {position} of {self._locate(node).where}: {refusal}")
@@ -197,6 +252,4 @@ def _check_repeatable(node: fx.Node) -> None:
 def _why_unsupported(node: fx.Node) -> str:
     if _name(node) in ("cond", "while_loop"):
         return BRANCHES
-    if getattr(node.target, "overloadpacket", None) in _INDEXING:
-        return "a tensor or list of indices is secret, and cannot steer data; use slices, cat or flip"
     return "this operation is not supported"

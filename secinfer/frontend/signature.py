@@ -30,6 +30,7 @@ class Slot:
     shape: tuple[int, ...]  # for one sample
     dtype: torch.dtype
     batch: BatchAxis | None
+    mask: bool = False  # it holds only zeros and minus infinities, and the graph reads those as 0 and 1
 
     def shape_for(self, samples: int) -> tuple[int, ...]:
         if self.batch is None:
@@ -41,6 +42,8 @@ class Slot:
         size = math.prod(self.shape)
         if not size:
             return tensor.new_zeros(samples, 1)  # no node of a graph is empty
+        if self.mask:
+            tensor = torch.where(tensor == 0, 0.0, 2.0).masked_fill(tensor.isneginf(), 1)  # 2 is out of range
         if self.batch is None:
             return tensor.reshape(1, size).repeat(samples, 1)
         before, after = self._around(self.batch)

@@ -23,6 +23,7 @@ from secinfer.frontend.interpret import lower
 from secinfer.frontend.signature import BatchAxis, Signature, Slot, Structure
 
 _EXPORTED_SAMPLES = 2  # export takes a size of 0 or 1 to be fixed
+_DEEP_ROUNDING = 1e-4  # what float32 can lose through a hundred layers
 _EXPORT_LOCK = threading.RLock()  # export patches global state
 
 
@@ -114,11 +115,10 @@ class _Tracer:
             expected = run(model, signature.arguments, tensors)
         except (TypeError, ValueError):
             return False
-        outputs = evaluate_graph(
-            graph, [tensor.reshape(1, -1).to(self.call.weight_dtype) for tensor in tensors]
-        )
+        rows = [slot.to_rows(x, 1) for slot, x in zip(signature.arguments.slots, tensors, strict=True)]
+        outputs = evaluate_graph(graph.pruned(), [x.to(self.call.weight_dtype) for x in rows])
         results = [slot.from_rows(rows) for slot, rows in zip(signature.results.slots, outputs, strict=True)]
-        return agree(signature.results.filled(results), expected)
+        return agree(signature.results.filled(results), expected, _DEEP_ROUNDING)
 
     def _finish(self, builder: Builder, outputs: list[View], signature: Signature) -> Traced:
         if self._argmax:

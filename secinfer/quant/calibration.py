@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from secinfer.errors import PrecisionError, RangeError
-from secinfer.frontend.evaluate import run_graph
-from secinfer.frontend.graph import Argmax, Graph
-from secinfer.quant.ranges import largest
+from secinfer.frontend.evaluate import normalizing, run_graph
+from secinfer.frontend.graph import Argmax, Graph, Normalize
+from secinfer.quant.ranges import factor_key, largest
 
 _MOST_MAGNITUDE = 1e60  # beyond all of float32, yet squares and products of units still fit a float64
 _PIECE_ELEMENTS = 1 << 21
@@ -57,6 +57,7 @@ def _piece_size(graph: Graph) -> int:
 def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
     magnitudes = dict.fromkeys((node.origin.key for node in graph.nodes), 0.0)
     expected: dict[int, list[Tensor]] = {at: [] for at in judged(graph)}
+    norms = [node for node in graph.nodes if isinstance(node, Normalize)]
     for piece in zip(*(x.split(_piece_size(graph)) for x in inputs), strict=True):
         for at, value in enumerate(run_graph(graph, piece)):
             origin = graph.nodes[at].origin
@@ -70,6 +71,9 @@ def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
                     f"{origin.where} reaches {magnitude:.3g}. Scale the model's values toward 1."
                 )
             magnitudes[origin.key] = max(magnitudes[origin.key], magnitude)
+            for norm in (norm for norm in norms if norm.sources[0] == at):
+                factor = largest(normalizing(norm, value)[1])
+                magnitudes[factor_key(norm)] = max(magnitudes.get(factor_key(norm), 0.0), factor)
             if at in expected:
                 expected[at].append(value)
     return Observation(graph, inputs, magnitudes, [torch.cat(parts) for parts in expected.values()])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -43,11 +43,11 @@ class Emitter:
     Where a method takes `bounds`, its caller has proven them, more tightly than intervals alone can.
     """
 
-    def __init__(self, widest: int, rounds_at_random: bool) -> None:
+    def __init__(self, widest: int, rounds_at_random: bool, direct_bits: int) -> None:
         self.steps: list[integer.Step] = []
         self.weights: integer.Weights = {}
         self.where = ""
-        self.rounds_at_random = rounds_at_random
+        self.rounds_at_random, self.direct_bits = rounds_at_random, direct_bits
         self._widest = widest
 
     def size(self, x: Fixed) -> int:
@@ -116,7 +116,13 @@ class Emitter:
             random=self.rounds_at_random,
             blur=blur,
         )
-        return self.emit(step, [x], self.size(x), result)
+        result = self.emit(step, [x], self.size(x), result)
+        if blur:
+            return result
+        proven = Interval(
+            max(low, x.bounds.low >> shift), min(high, x.bounds.high + self.rounding_reach(shift) >> shift)
+        )
+        return replace(result, bounds=proven)
 
     def rounding_reach(self, shift: int) -> int:
         """The furthest that a `Rescale` moves a value up."""
@@ -131,22 +137,34 @@ class Emitter:
         result = Fixed(0, x.unit * y.unit, bounds or x.bounds.product(y.bounds), True, True)
         return self.emit(integer.Product, [x, y], self.size(x), result)
 
-    def lookup(self, index: Fixed, tables: Sequence[Sequence[int]], units: Sequence[float]) -> list[Fixed]:
-        """Each table's entry. A table starts at the index's lowest value, and may stop at its highest."""
+    def matrix_product(
+        self, x: Fixed, y: Fixed, rows: int, depth: int, columns: int, bounds: Interval | None = None
+    ) -> Fixed:
+        matrices = self.size(x) // (rows * depth)
+        step = partial(integer.MatrixProduct, matrices=matrices, rows=rows, depth=depth, columns=columns)
+        bounds = bounds or x.bounds.product(y.bounds).times(depth)
+        return self.emit(
+            step, [x, y], matrices * rows * columns, Fixed(0, x.unit * y.unit, bounds, True, True)
+        )
+
+    def joined_lookup(self, index: Fixed, tables: Sequence[Sequence[int]], unit: float) -> Fixed:
+        """Each table's entries in turn. A table starts at the low end of the index's width."""
+        if index.bits != self.steps[index.at].bits:
+            index = self.add([index], [1], unit=index.unit, bounds=index.public_bounds)
         bounds = Interval.around(entry for table in tables for entry in table)
         self.check_width(bounds.width(True))
         padded = [[*table, *[0] * ((1 << index.bits) - len(table))] for table in tables]
-        step, size = partial(integer.Lookup, table=torch.tensor(padded)), self.size(index)
-        joined = self.emit(
-            step, [index], len(tables) * size, Fixed(0, units[0], bounds, bounds.low < 0, False)
-        )
+        step, size = partial(integer.Lookup, table=torch.tensor(padded)), len(tables) * self.size(index)
+        return self.emit(step, [index], size, Fixed(0, unit, bounds, bounds.low < 0, False))
+
+    def lookup(self, index: Fixed, tables: Sequence[Sequence[int]], units: Sequence[float]) -> list[Fixed]:
+        joined = self.joined_lookup(index, tables, units[0])
         if len(tables) == 1:
             return [joined]
-        positions = torch.arange(len(tables) * size).view(len(tables), 1, size)
-        return [
-            self.gather([replace(joined, unit=unit, bounds=Interval.around(table))], part)
-            for table, unit, part in zip(tables, units, positions, strict=True)
+        parts = [
+            replace(joined, unit=u, bounds=Interval.around(t)) for t, u in zip(tables, units, strict=True)
         ]
+        return [self.gather([part], _block(at, self.size(index))) for at, part in enumerate(parts)]
 
     def keep(self, kind: str, values: Tensor) -> str:
         """Store whole numbers as a weight of the next step, and name them."""
@@ -162,3 +180,8 @@ class Emitter:
                 f"{self.where} needs {bits} bits, but the backend has only {self._widest}. "
                 "Raise tolerance, lower headroom, or use ScaleQuant() with no fixed setting."
             )
+
+
+@lru_cache(maxsize=16)  # equal layers share it
+def _block(number: int, size: int) -> Tensor:
+    return torch.arange(number * size, (number + 1) * size, dtype=torch.int32)[None]

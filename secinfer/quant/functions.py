@@ -1,7 +1,8 @@
 """Any public function of one value, as a table or as straight pieces.
 
 Wherever the function is finite and in its declared range, the result is within one unit of it: half for
-the fit, and half for the rounding. Anywhere else the result is that close too, or the range bit is set.
+the fit, and half for the rounding, which takes a whole unit where it is random. Anywhere else the result is
+that close too, or the range bit is set.
 """
 
 from dataclasses import dataclass
@@ -38,9 +39,9 @@ class Curve:
         return values, np.maximum(abs(values) * self.relative, 0.5) + np.maximum(abs(values) - followed, 0)
 
 
-def apply(plan: Emitter, x: Fixed, curve: Curve, direct_bits: int, domain: Interval | None = None) -> Fixed:
+def apply(plan: Emitter, x: Fixed, curve: Curve, domain: Interval | None = None) -> Fixed:
     """The curve at x, which is no accumulator. `domain` is public, and proven to hold x."""
-    domain = domain or x.public_bounds
+    domain, direct_bits = domain or x.public_bounds, plan.direct_bits
     pieces = None if x.bits <= direct_bits else _fit(curve, domain, direct_bits, plan.rounds_at_random)
     if pieces and any(line.slope or pieces.fraction for line in pieces.lines):
         return plan.rescale(_sloped(plan, x, domain, pieces, curve.unit), pieces.fraction, curve.kept)

@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from secinfer.frontend import graph as real
+from secinfer.ops.geometry import Geometry
 from secinfer.plan import program as integer
-from secinfer.quant import functions
+from secinfer.quant import functions, softmax
 from secinfer.quant.emitter import Emitter, Fixed
+from secinfer.quant.normalize import normalize
 from secinfer.quant.proof import Interval, linear_bounds, norm_bits
 from secinfer.quant.ranges import Ranges, largest
+from secinfer.quant.roles import early_rescales, exact_values, sharp_values
 from secinfer.quant.scales import Scales, Site, floor_log2
+from secinfer.quant.tokens import one_hot
 
 _CHECK_INDEX_BITS = 6  # where blur touches only the range check, it costs no accuracy
 
@@ -50,11 +55,15 @@ class Rounding:
 class Lowering:
     def __init__(self, graph: real.Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
         self._graph, self._ranges, self._scales, self._target = graph, ranges.covering(graph), scales, target
-        self.plan = Emitter(target.widest, target.rounds_at_random)
+        self.plan = Emitter(target.widest, target.rounds_at_random, target.direct_bits)
         self.roundings: list[Rounding] = []
         self.values: list[Fixed] = []
         self._narrowed: dict[int, Fixed] = {}
-        self._early, self._sharp = _early_rescales(graph), _sharp_values(graph)
+        self._early, self._sharp, self._exact = (
+            early_rescales(graph),
+            sharp_values(graph),
+            exact_values(graph),
+        )
         for at, node in enumerate(graph.nodes):
             self.plan.where = node.origin.where
             self.values.append(self._lower(at, node))
@@ -77,6 +86,14 @@ class Lowering:
                 return self.plan.product(self._narrow(node.sources[0]), self._narrow(node.sources[1]))
             case real.Function():
                 return self._function(at, node)
+            case real.MatrixProduct():
+                return self._matrix_product(node)
+            case real.Embedding():
+                return self._embedding(at, node)
+            case real.Softmax() | real.LogSoftmax():
+                return self._softmax(at, node)
+            case real.Normalize():
+                return self._normalize(at, node)
             case real.Max():
                 x = self._narrow(node.sources[0])
                 return self.plan.emit(partial(integer.Max, index=node.index), [x], node.size, x)
@@ -85,16 +102,14 @@ class Lowering:
         raise TypeError(f"{type(node).__name__} has no integer form.")
 
     def _input(self, at: int, node: real.Input) -> Fixed:
-        low, high = self._ranges.of_input(node.origin.key)
-        site, magnitude = Site(node.origin.key, "value"), max(-low, high)
-        unit, signed = self._scales.input_unit(site, magnitude), low < 0
-        self.roundings.append(Rounding(site, at, len(self.plan.steps), unit, magnitude))
-        bits = Interval.around((round(low / unit), round(high / unit))).width(signed)
-        return self.plan.emit(
-            integer.Input, [], node.size, Fixed(0, unit, Interval.of_width(bits, signed), signed, False)
-        )
+        low, high = self._ranges.of_input(node)
+        unit = 1.0 if at in self._exact or node.bounds else self._unit(node, max(-low, high))
+        bits = Interval.around((round(low / unit), round(high / unit))).width(signed := low < 0)
+        x = Fixed(0, unit, Interval.of_width(bits, signed), signed, False)
+        x = self.plan.emit(integer.Input, [], node.size, x)
+        return x if at in self._exact or node.bounds else self._rounded(at, x, unit, max(-low, high))
 
-    def _linear(self, at: int, node: real.Linear, x: Fixed) -> Fixed:
+    def _linear(self, at: int, node: real.Linear, x: Fixed, *, one_hot: bool = False) -> Fixed:
         site, magnitude = Site(node.origin.key, "weight"), largest(node.weight)
         unit = self._scales.product_unit(site, magnitude, x.unit)
         self.roundings.append(Rounding(site, at, len(self.plan.steps), unit / x.unit, magnitude))
@@ -104,9 +119,25 @@ class Lowering:
         name, norm = self.plan.keep("weight", weight), norm_bits(weight)
         widths = {"norm_bits": norm, "weight_bits": int(largest(weight)).bit_length() + 1}
         step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, **widths)
-        return self.plan.emit(
-            step, [x], node.size, Fixed(0, unit, linear_bounds(weight, bias, x.bounds), True, True)
+        bounds = (
+            Interval.around(map(int, weight.aminmax())) if one_hot else linear_bounds(weight, bias, x.bounds)
         )
+        return self.plan.emit(step, [x], node.size, Fixed(0, unit, bounds, True, True))
+
+    def _embedding(self, at: int, node: real.Embedding) -> Fixed:
+        ids, (tokens, channels) = self._narrow(node.sources[0]), node.weight.shape
+        x = one_hot(self.plan, ids, tokens)
+        geometry = Geometry.dense(self.plan.size(ids), self.plan.size(x) // self.plan.size(ids), channels)
+        weight = F.pad(node.weight.T, (0, geometry.channels - tokens)).reshape(geometry.weight_shape)
+        linear = real.Linear(node.sources, node.size, node.origin, geometry, weight, None)
+        return self._linear(at, linear, x, one_hot=True)
+
+    def _matrix_product(self, node: real.MatrixProduct) -> Fixed:
+        (x, y), left, bounds = map(self._narrow, node.sources), self._graph.nodes[node.sources[0]], None
+        if isinstance(left, real.Softmax) and left.length == node.depth:
+            most = softmax.row_bound(x, node.depth)
+            bounds = Interval(-most, most).product(y.bounds)
+        return self.plan.matrix_product(x, y, node.rows, node.depth, node.columns, bounds)
 
     def _argmax(self, node: real.Argmax, x: Fixed) -> Fixed:
         labels = Fixed(0, 1.0, Interval(0, int(node.labels.max())), signed=False, accumulator=False)
@@ -118,9 +149,12 @@ class Lowering:
 
     def _add(self, at: int, node: real.Add) -> Fixed:
         sources, unit, inexact = self._align(node.sources, node.coefficients)
+        unit = 1.0 if at in self._exact else unit
         units = [c * x.unit for c, x in zip(node.coefficients, sources, strict=True)]
         if node.bias is None:
             return self._sum(sources, units, None, unit, inexact)
+        if at in self._exact or (node.public and not (node.bias.double() / unit).frac().any()):
+            return self._sum(sources, units, _round(node.bias, unit), unit, inexact)
         site, magnitude = Site(node.origin.key, "weight"), largest(node.bias)
         shift = self._scales.shift(site, magnitude, unit)
         self.roundings.append(
@@ -130,18 +164,43 @@ class Lowering:
         return self._sum(sources, units, _round(node.bias, unit), unit, inexact)
 
     def _gather(self, at: int, node: real.Gather) -> Fixed:
+        if real.is_zero(node):
+            return self.plan.gather(
+                [Fixed(self.values[node.sources[0]].at, 1.0, Interval(0, 0), False, False)], node.index
+            )
         sources, unit, inexact = self._align(node.sources, [1.0] * len(node.sources), at in self._early)
         parts = [self._sum([x], [x.unit], None, unit, inexact) for x in sources]
         return replace(self.plan.gather(parts, node.index), unit=unit * node.factor)
 
     def _function(self, at: int, node: real.Function) -> Fixed:
-        x, site = self._narrow(node.sources[0]), Site(node.origin.key, "value")
-        limit = self._ranges.limit(node.origin.key) or 1.0
-        unit = self._scales.input_unit(site, limit)
+        x, limit = self._narrow(node.sources[0]), self._ranges.limit(node.origin.key) or 1.0
+        unit = self._unit(node, limit)
         curve = functions.Curve(node.formula, x.unit, unit, _kept(limit, unit))
-        y = functions.apply(self.plan, x, curve, self._target.direct_bits)
-        self.roundings.append(Rounding(site, at, y.at, unit, limit))
-        return y
+        return self._rounded(at, functions.apply(self.plan, x, curve), unit, limit)
+
+    def _softmax(self, at: int, node: real.Softmax | real.LogSoftmax) -> Fixed:
+        x, *hidden = map(self._narrow, node.sources)
+        unit = min(2.0 ** floor_log2(self._unit(node, 1.0)), softmax.COARSEST_UNIT)
+        if isinstance(node, real.LogSoftmax):
+            return self._rounded(at, softmax.log_softmax(self.plan, x, node.length, unit), unit, 1.0)
+        y = softmax.softmax(self.plan, x, hidden[0] if hidden else None, node.length, node.empty, unit)
+        return self._rounded(at, y, unit, 1.0)
+
+    def _normalize(self, at: int, node: real.Normalize) -> Fixed:
+        limit = min(self._ranges.limit(node.origin.key) or math.inf, 1.25 * math.sqrt(node.length))
+        x, unit = self._narrow(node.sources[0]), self._unit(node, limit)
+        return self._rounded(
+            at, normalize(self.plan, x, node, self._ranges.floor(node), unit, limit), unit, limit
+        )
+
+    def _unit(self, node: real.Node, magnitude: float) -> float:
+        return self._scales.input_unit(Site(node.origin.key, "value"), magnitude)
+
+    def _rounded(self, at: int, value: Fixed, unit: float, magnitude: float) -> Fixed:
+        """Note that the node's value was made in the unit that `_unit` gave."""
+        site = Site(self._graph.nodes[at].origin.key, "value")
+        self.roundings.append(Rounding(site, at, value.at, unit, magnitude))
+        return value
 
     def _sum(
         self, sources: list[Fixed], units: list[float], bias: Tensor | None, unit: float, inexact: bool
@@ -177,6 +236,8 @@ class Lowering:
 
     def _rescale(self, at: int, source: int, *, rectify: bool) -> Fixed:
         x, nodes = self.values[source], self._graph.nodes
+        if at in self._exact:
+            return self.plan.rescale(x, 0, rectify=rectify)
         limit = min(self._ranges.limit(nodes[source].origin.key) or math.inf, x.magnitude)
         site = Site(nodes[at].origin.key, "value")
         shift = max(0, self._scales.shift(site, limit, x.unit))
@@ -198,33 +259,6 @@ class Lowering:
 
 def _kept(limit: float, unit: float) -> int:
     return Interval(0, math.ceil(limit / unit)).width(True)
-
-
-def _sharp_values(graph: real.Graph) -> set[int]:
-    """The nodes that must have no blur, since what reads them may jump, or be undefined, below zero."""
-    sharp: set[int] = set()
-    for at, node in reversed(list(enumerate(graph.nodes))):
-        passes_on = isinstance(node, real.Add | real.Gather | real.Max | real.Product)
-        if at in sharp if passes_on else not isinstance(node, real.Linear | real.Relu):
-            sharp.update(node.sources)
-    return sharp
-
-
-def _early_rescales(graph: real.Graph) -> set[int]:
-    """The gathers that spread a value out to be multiplied. It costs less to rescale their sources."""
-    multiplied = {
-        source
-        for node in graph.nodes
-        if isinstance(node, real.Linear | real.Product)
-        for source in node.sources
-    }
-    return {
-        at
-        for at in multiplied
-        if isinstance(node := graph.nodes[at], real.Gather)
-        and len(node.index) == 1
-        and node.size >= 2 * sum(graph.nodes[source].size for source in node.sources)
-    }
 
 
 def _round(values: Tensor, unit: float) -> Tensor:

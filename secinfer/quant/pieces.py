@@ -81,7 +81,10 @@ class Fitter:
 
     def _cheapest_runs(self, most_knots: int) -> list[Run] | None:
         low, high = self._domain
-        tails = self._tail(low, high), self._tail(high, low)
+        first, last = self._tail(low, high), self._tail(high, low)
+        # A short tail is not worth the clamp that it needs.
+        short = (last - first) // 8
+        tails = low if first - low < short else first, high if high - last < short else last
         found = []
         for length in _RUN_LENGTHS:
             if runs := self._runs(*tails, length, most_knots):
@@ -125,12 +128,12 @@ class Fitter:
         return None
 
     def _is_last(self, run: Run, last: int) -> bool:
-        return run.end - self._reach(run.shift)[0] >= last
+        return run.end >= min(last + self._reach(run.shift)[0], self._domain.high)
 
     def _longest(self, before: Run | None, first: int, last: int, shift: int, length: int) -> Run:
         below, above = self._reach(shift)
         start = before.end if before else first - above
-        steps = min(length, max(1, -((start - below - last) >> shift)))
+        steps = min(length, max(1, -(start - min(last + below, self._domain.high) >> shift)))
         places = start + (np.arange(steps + 1) << shift)
         lows = places - below
         lows[0] = start - self._reach(before.shift)[0] if before else self._domain.low

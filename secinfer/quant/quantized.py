@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from secinfer.frontend.graph import Graph
+from secinfer.frontend.graph import Graph, Input
 from secinfer.plan.program import Plan
 from secinfer.plan.simulator import Simulator
 from secinfer.quant.calibration import Observation, judged
@@ -36,7 +36,8 @@ class Quantized:
     def _ending_at(self, nodes: Sequence[int]) -> tuple[Plan, Encoding]:
         plan = Plan(self._steps, tuple(self._values[node].at for node in nodes))
         inputs = [
-            (step, self._values[at].unit, self._ranges.of_input(self._graph.nodes[at].origin.key))
-            for at, step in enumerate(plan.inputs)
+            (step, value.unit, self._ranges.of_input(node))
+            for step, value, node in zip(plan.inputs, self._values, self._graph.nodes, strict=False)
+            if isinstance(node, Input)
         ]
         return plan, Encoding(inputs, [self._values[node].unit for node in nodes])

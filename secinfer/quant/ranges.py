@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from secinfer.frontend.graph import Add, Gather, Graph, Linear, Node, Product
+from secinfer.frontend.graph import Add, Gather, Graph, Input, Linear, MatrixProduct, Node, Normalize, Product
 
 Range: TypeAlias = tuple[float, float]
 
@@ -24,7 +24,15 @@ class Ranges:
         # Even with no headroom, rounding must not push the calibration data itself out of range.
         return self.magnitudes[key] * max(2.0**self.headroom, 1.125) or None
 
-    def of_input(self, key: str) -> Range:
+    def floor(self, node: Normalize) -> float:
+        """The least deviation that is in range. Rounding errors grow as it shrinks."""
+        factor = self.magnitudes.get(factor_key(node))
+        return 1 / (factor * 2.0 ** (self.headroom + 1)) if factor else 0.0
+
+    def of_input(self, node: Input) -> Range:
+        if node.bounds:
+            return node.bounds
+        key = node.origin.key
         limit = (self.magnitudes.get(key) or 1.0) * 2.0**self.headroom
         return self.known.get(key, (-limit, limit))
 
@@ -36,6 +44,11 @@ class Ranges:
                 sources = [magnitudes[graph.nodes[source].origin.key] for source in node.sources]
                 magnitudes[node.origin.key] = _follow(node, sources)
         return replace(self, magnitudes=magnitudes)
+
+
+def factor_key(node: Normalize) -> str:
+    """Names the largest number that the node multiplied a row by."""
+    return f"{node.origin.key}/factor"
 
 
 def largest(values: Tensor | None) -> float:
@@ -56,6 +69,8 @@ def _follow(node: Node, sources: Sequence[float]) -> float:
             )
         case Gather():
             return len(node.index) * node.factor * max(sources)
+        case MatrixProduct():
+            return node.depth * sources[0] * sources[1]
         case Product():
             return sources[0] * sources[1]
     return max(sources, default=1.0)

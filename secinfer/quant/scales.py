@@ -41,7 +41,7 @@ class OneFactor(Scales):
         return source_unit / self.alpha
 
     def shift(self, site: Site, magnitude: float, unit: float) -> int:
-        return 0
+        return -max(0, floor_log2(unit * self.alpha))  # a comparison's result, say, is coarser than an input
 
 
 class PowersOfTwo(Scales):

@@ -109,6 +109,8 @@ class ScaleQuant(Quantization):
         # The draft only shows where rounding happens and how widths follow from it, so it may be wide.
         unbounded = replace(target, widest=1000, direct_bits=14)
         draft = Quantized(seen.graph, ranges, ExponentsBySite({}, 12), unbounded)
+        if not draft.roundings:
+            return Quantized(seen.graph, ranges, draft.scales, target)
         gains = noise_gains(seen, draft.roundings)
         allocator = Allocator(draft, gains, target)
         floor = earlier.exponents if isinstance(earlier, ExponentsBySite) else {}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from secinfer.frontend.evaluate import run_graph
-from secinfer.frontend.graph import Add, Graph, Linear, Node, Relu
+from secinfer.frontend.graph import Add, Embedding, Graph, Linear, Node, Relu
 from secinfer.quant.calibration import Observation, judged, spread
 from secinfer.quant.lower import Rounding
 
@@ -56,14 +56,16 @@ def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list
 
 
 def _differentiable(node: Node) -> Node:
-    if isinstance(node, Linear):
+    if isinstance(node, Linear | Embedding):
         return replace(node, weight=node.weight.detach().requires_grad_())
     if isinstance(node, Add) and node.bias is not None:
-        return replace(node, bias=node.bias.detach().requires_grad_())
+        return replace(node, bias=node.bias.detach().double().requires_grad_())
     return node
 
 
 def _weights(node: Node) -> Tensor:
-    weights = node.weight if isinstance(node, Linear) else node.bias if isinstance(node, Add) else None
+    weights = (
+        node.weight if isinstance(node, Linear | Embedding) else node.bias if isinstance(node, Add) else None
+    )
     assert weights is not None, "only weights and biases are rounded as weights"
     return weights

@@ -17,13 +17,15 @@ from tests.frontend.zoo import Model
 class Faulty(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(4, 4), nn.Softmax(1), nn.BatchNorm1d(4), nn.Dropout(0.5))
+        self.layers = nn.Sequential(
+            nn.Linear(4, 4), Model(lambda m, x: x.sort(1).values), nn.BatchNorm1d(4), nn.Dropout(0.5)
+        )
 
     def forward(self, x):
         x = self.layers(x)
         if x.sum() > 0:
             x = -x
-        x = x.sort(1).values.relu()
+        x = x.topk(4).values.relu()
         return self.square(x)
 
     def square(self, x):
@@ -44,10 +46,10 @@ def problems(model, *args):
 def test_one_error_lists_every_problem(capfd, recwarn):
     expected = [
         f"Faulty ({line_of('if x.sum()')}): branches",
-        f"layers.1 ({line_of('self.layers(x)')}): softmax",
+        f"layers.1 ({line_of('x.sort')}): sort",
         f"layers.2 ({line_of('self.layers(x)')}): ",
         f"layers.3 ({line_of('self.layers(x)')}): ",
-        f"Faulty ({line_of('sort')}): sort",
+        f"Faulty ({line_of('topk')}): topk",
         f"Faulty ({line_of('cumprod')}): cumprod",
     ]
     found = problems(Faulty(), torch.randn(3, 4))
@@ -79,6 +81,7 @@ class Box:
     value: torch.Tensor
 
 
+ORDER = torch.tensor([3, 1, 0, 2])
 REFUSED = {
     "loop": (loops, "branches"),
     "branch_on_weight": (lambda m, x: x if m.w[0] > 0 else -x, "branches"),
@@ -96,11 +99,14 @@ REFUSED = {
     "batch_statistics": (lambda m, x: F.batch_norm(x, None, None, training=True), "own statistics"),
     "state": (counts_calls, "changes order"),
     "state_in_python": (remembers, "different results"),
-    "secret_divisor": (lambda m, x: m.w / x, "division"),
-    "secret_matrices": (lambda m, x: x @ x.T, "product of two values"),
+    "weight_as_exponent": (lambda m, x: x.abs() ** m.w[0], "Python number"),
+    "index_in_attribute": (lambda m, x: x[:, m.plain.long()[None]], "indices is secret"),
+    "index_in_global": (lambda m, x: x[:, ORDER], "indices is secret"),
+    "index_from_weights": (lambda m, x: x[:, torch.arange(4) * (m.w > 0)], "indices is secret"),
+    "bits_of_integers": (lambda m, x: ((x > 0).long() & 1).float(), "only on Booleans"),
+    "infinity_outside_softmax": (lambda m, x: x.masked_fill(x > 0, -torch.inf), "infinite"),
     "rounding": (lambda m, x: x.long().float(), "int64"),
     "arithmetic_on_indices": (lambda m, x: x.argmax(1).float() + 1, "indices of a maximum"),
-    "integer_output": (lambda m, x: (x, m.order), "only the indices"),
     "infinite_constant": (lambda m, x: F.pad(x, (1, 1), value=-torch.inf), "infinite"),
     "unknown_result": (lambda m, x: Box(x), "returns a Box"),
 }

@@ -11,7 +11,7 @@ from secinfer.frontend.graph import Add, Argmax, Gather, Input, Linear, Max
 from tests.frontend.checks import assert_same, traced
 from tests.frontend.zoo import CASES, MIXING, Model
 
-pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*degrees of freedom")
 
 
 def assert_well_formed(graph):

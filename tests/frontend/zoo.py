@@ -353,3 +353,141 @@ function(
     mixes=True,
 )
 function("mixes_by_roll", lambda m, x: (x + x.roll(1, 0)) @ m.w, VECTOR, w=(4, 3), mixes=True)
+each(
+    "smooth_activations",
+    lambda: [
+        *(nn.Sigmoid(), nn.Tanh(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Mish(), nn.LogSigmoid()),
+        *(nn.ELU(0.7), nn.SELU(), nn.CELU(2), nn.Softplus(2, 5), nn.Softsign(), nn.Tanhshrink(), nn.GLU()),
+    ],
+    VECTOR,
+)
+each(
+    "straight_activations",
+    lambda: [
+        *(nn.LeakyReLU(0.13), nn.PReLU(4), nn.PReLU(), nn.ReLU6(), nn.Hardtanh(-0.3, 0.8)),
+        *(nn.Hardswish(), nn.Hardsigmoid(), nn.Softshrink(), nn.Hardshrink(), nn.Threshold(0.25, -1)),
+    ],
+    SERIES,
+)
+function(
+    "functions",
+    lambda m, x: (
+        *(x.exp(), (x.abs() + 0.1).log(), (x * x + 1).sqrt(), (x.square() + 0.5).rsqrt(), 1 / (x + 9)),
+        *(x.sign(), x**3, 2**x, x.abs() ** 1.5, x.sin(), x.erf(), m.w / (x.relu() + 1)),
+        *(x.clamp(-1, 0.5), x.clamp(max=0.1), x.clamp(min=m.w), torch.minimum(x, x.flip(1))),
+        torch.max(x, torch.zeros_like(x)),
+    ),
+    VECTOR,
+    w=(4,),
+)
+function(
+    "choices",
+    lambda m, x, y: (
+        *(torch.where(x > y, x, 2 * y), torch.where(x <= 0.25, m.w, 1.5), x.masked_fill(m.w < 0, 3)),
+        *(torch.where(x > 0.5, x.log(), 0), torch.where(torch.arange(4) > 1, x, y), x * (y >= 0)),
+        *((x > 0) & (y < 0), (x > 0) | ~(y < 0), (x > 0) ^ (m.w > 0), x.relu() == 0, x.relu().bool()),
+        *((x > 0).sum(1), (x > 0).any(1), (x > -1).all(1), (x > 0) + (y > 0)),
+    ),
+    VECTOR,
+    VECTOR,
+    w=(4,),
+)
+function(
+    "products",
+    lambda m, x, y: (
+        *(x * y, x * y.mean(2, keepdim=True), x / (y * y + 1), x @ y.mT, x[:, None] @ y[:, :, :, None]),
+        torch.einsum("bij,bik->bjk", x, y),
+    ),
+    SERIES,
+    SERIES,
+)
+each(
+    "transposed_convolutions",
+    lambda: [
+        nn.ConvTranspose2d(4, 3, 2, 2),
+        nn.ConvTranspose2d(4, 6, (3, 4), (2, 3), (1, 2), output_padding=(1, 2), groups=2),
+        nn.ConvTranspose2d(4, 2, (1, 3), (3, 1), dilation=2, output_padding=(2, 0), bias=False),
+        nn.Sequential(nn.Flatten(2), nn.ConvTranspose1d(4, 2, 5, 2, 1)),
+    ],
+    IMAGE,
+)
+each(
+    "volumes",
+    lambda: [
+        nn.Conv3d(2, 4, (3, 2, 3), (2, 1, 2), (1, 0, 1), groups=2),
+        nn.Conv3d(2, 1, 2, padding=1, dilation=2, padding_mode="replicate"),
+        nn.ConvTranspose3d(2, 2, 3, 2, 1),
+        *(
+            nn.MaxPool3d(2),
+            nn.AvgPool3d(3, 2, 1),
+            nn.AdaptiveAvgPool3d(2),
+            nn.Upsample(scale_factor=2, mode="trilinear"),
+        ),
+    ],
+    (B, 2, 4, 5, 3),
+)
+each(
+    "resizing",
+    lambda: [
+        *(
+            nn.Upsample(scale_factor=2),
+            nn.Upsample((5, 13)),
+            nn.Upsample(scale_factor=0.6, mode="nearest-exact"),
+        ),
+        *(nn.Upsample(scale_factor=2, mode="bilinear"), nn.UpsamplingBilinear2d((12, 11))),
+        nn.Upsample((9, 4), mode="bicubic"),
+        nn.Sequential(nn.Flatten(2), nn.Upsample(scale_factor=1.5, mode="linear")),
+        *(nn.ReflectionPad2d(2), nn.ReplicationPad2d((1, 0, 2, 1))),
+    ],
+    IMAGE,
+)
+function(
+    "indexing",
+    lambda m, x: (
+        *(x[:, [2, 0, 0]], x[:, [0, 1], [8, 3]], x[..., torch.arange(8, 0, -2)], x[torch.arange(len(x)), 1]),
+        x.index_select(2, torch.tensor([4, 1])),
+        x.gather(1, torch.tensor([[[3], [0]]]).expand(len(x), -1, 9)),
+    ),
+    SERIES,
+)
+function(
+    "statistics",
+    lambda m, x: (
+        *(x.var(2), x.std((1, 2), correction=0), x.norm(dim=1), x.norm(1, dim=2), x.amin(1), *x.min(2)),
+        *(x.cumsum(1), x.cumsum(2), x.logsumexp(2), F.cosine_similarity(x, x.flip(2))),
+    ),
+    SERIES,
+)
+each(
+    "norms",
+    lambda: [
+        *(nn.LayerNorm(6), nn.LayerNorm((7, 6), 0.1, bias=False), nn.RMSNorm(6), nn.GroupNorm(2, 4)),
+        *(nn.InstanceNorm2d(4), Model(lambda m, x: F.normalize(x))),
+        *(nn.Softmax(1), nn.Softmax(-1), nn.LogSoftmax(2)),
+    ],
+    IMAGE,
+)
+
+
+def attends(m, x, y):
+    keep = y[:, :, :1, :1].mT.transpose(1, 3) > -0.3  # some samples have no key left
+    yield F.scaled_dot_product_attention(x, x.flip(3), y, is_causal=True)
+    yield F.scaled_dot_product_attention(x, x, y, keep)
+    yield F.scaled_dot_product_attention(x, x[:, :2], y[:, :2], m.offsets, scale=0.3, enable_gqa=True)
+    scores = x @ y.mT
+    yield scores.masked_fill(~keep, -1e9).softmax(3)
+    yield (scores + (1 - keep.float()) * torch.finfo(x.dtype).min).softmax(3)
+    yield (scores + torch.full((4, 4), -torch.inf).triu(1)).softmax(3) @ y
+    yield scores.masked_fill(m.causal == 0, -torch.inf).softmax(3)
+
+
+function(
+    "attention",
+    lambda m, x, y: list(attends(m, x, y)),
+    (B, 4, 4, 6),
+    (B, 4, 4, 6),
+    offsets=(4, 4),
+    causal=torch.ones(4, 4).tril(),
+)
+case("encoder_layer", lambda: nn.TransformerEncoderLayer(8, 2, 12, activation="gelu"), (5, B, 8))
+function("recurrent", lambda m, x: m.gru(x)[0], (B, 2, 3), gru=lambda: nn.GRU(3, 4, batch_first=True))

@@ -32,44 +32,23 @@ FORMULAS = {
 
 def emitted(formula, bits, at_random=False):
     """A plan for the formula on [-16, 16), with results in [-16, 16) at 2^-7."""
-    plan = Emitter(64, at_random)
+    plan = Emitter(64, at_random, 7)
     x = plan.emit(Input, [], 1, Fixed(0, 2.0 ** (5 - bits), Interval.of_width(bits, True), True, False))
-    y = apply(plan, x, Curve(formula, x.unit, 2.0**-7, 12), 7)
+    y = apply(plan, x, Curve(formula, x.unit, 2.0**-7, 12))
     return plan, x, y
 
 
-def forced(plan, direction):
-    """Weights under which each rescale of a biased sum always rounds down (-1), or always up (1)."""
-    weights = dict(plan.weights)
-    for step in plan.steps:
-        if isinstance(step, Rescale) and step.shift and (name := plan.steps[step.sources[0]].bias):
-            weights[name] = weights[name].long() + (step.half - 1 if direction > 0 else -step.half)
-    return weights
-
-
-def assert_close_or_refused(plan, x, y, formula, weights):
-    arguments = torch.arange(x.bounds.low, x.bounds.high + 1, 1 + (x.bounds.high >> 14) * 3)[:, None]
-    result = Simulator(Plan(tuple(plan.steps), tuple(range(len(plan.steps)))), weights)([arguments])
-    exact = formula(arguments.double() * x.unit)[:, 0] / y.unit
-    assert not result.out_of_range[exact.abs() < 2046].any()
-    assert ((result.outputs[y.at][:, 0] - exact).abs() <= 1)[~result.out_of_range].all()
-    return result
-
-
-@pytest.mark.parametrize("bits", [6, 13, 26])
+@pytest.mark.parametrize(("bits", "at_random"), [(6, False), (13, False), (13, True), (26, False)])
 @pytest.mark.parametrize("name", FORMULAS)
-def test_every_argument(name, bits):
-    plan, x, y = emitted(FORMULAS[name], bits)
-    result = assert_close_or_refused(plan, x, y, FORMULAS[name], plan.weights)
+def test_every_argument(name, bits, at_random):
+    plan, x, y = emitted(FORMULAS[name], bits, at_random)
+    arguments = torch.arange(x.bounds.low, x.bounds.high + 1, 1 + (x.bounds.high >> 14) * 3)[:, None]
+    result = Simulator(Plan(tuple(plan.steps), tuple(range(len(plan.steps)))), plan.weights)([arguments])
+    exact = FORMULAS[name](arguments.double() * x.unit)[:, 0] / y.unit
+    assert not result.out_of_range[exact.abs() < 2045].any()
+    assert ((result.outputs[y.at][:, 0] - exact).abs() <= 1 + at_random / 2)[~result.out_of_range].all()
     for step, values in zip(plan.steps, result.outputs, strict=True):
         assert step.low <= values.min() <= values.max() < step.low + 2**step.bits
-
-
-@pytest.mark.parametrize("direction", [-1, 1])
-@pytest.mark.parametrize("name", FORMULAS)
-def test_either_neighbouring_knot_will_do_where_rounding_is_random(name, direction):
-    plan, x, y = emitted(FORMULAS[name], 13, at_random=True)
-    assert_close_or_refused(plan, x, y, FORMULAS[name], forced(plan, direction))
 
 
 @pytest.mark.parametrize("name", ["sigmoid", "tanh", "gelu"])

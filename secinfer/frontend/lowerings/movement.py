@@ -22,11 +22,13 @@ def _move(operation: Any, builder: Builder, *args: Any, **kwargs: Any) -> Any:
         return (operand if isinstance(operand, View) else View.zeros(operand.shape)).addresses.contiguous()
 
     def constants(operand: View | Tensor) -> Tensor:
-        return torch.zeros(operand.shape).double() if isinstance(operand, View) else operand.double()
+        return torch.zeros(operand.shape, dtype=dtype) if isinstance(operand, View) else operand.to(dtype)
 
     moved = tree_map_only(Tensor, View, operation(*tree_map_only((View, Tensor), addresses, args), **kwargs))
-    if not any(isinstance(leaf, Tensor) and leaf.numel() for leaf in tree_leaves(args)):
+    tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor) and leaf.numel()]
+    if not tensors:
         return moved
+    dtype = torch.float64 if any(tensor.is_floating_point() for tensor in tensors) else torch.int64
     return affine.add(builder, moved, operation(*tree_map_only((View, Tensor), constants, args), **kwargs))
 
 
@@ -59,6 +61,9 @@ _moves(aten.select_scatter, acts_on=_replaced_axis)
 _moves(aten.select.int, aten.split.Tensor, aten.split_with_sizes, aten.unbind.int)
 _moves(aten.cat, aten.concat, aten.concatenate, aten.flip, aten.roll, aten.rot90)
 _moves(aten.unfold, aten.diagonal, aten.repeat_interleave.self_int)
+_moves(aten.reflection_pad1d, aten.replication_pad1d, acts_on=last_axes(1))
+_moves(aten.reflection_pad2d, aten.replication_pad2d, acts_on=last_axes(2))
+_moves(aten.reflection_pad3d, aten.replication_pad3d, acts_on=last_axes(3))
 _moves(aten.tril, aten.triu, acts_on=last_axes(2))
 _moves(aten.pixel_shuffle, aten.pixel_unshuffle, acts_on=last_axes(3))
 _moves(aten.channel_shuffle, acts_on=lambda _: (1,))

@@ -1,4 +1,4 @@
-"""Max, average and adaptive pools. Each function serves one and two dimensions."""
+"""Max, average and adaptive pools. Each function serves one, two and three dimensions."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,11 +15,11 @@ from secinfer.frontend.windows import Sliding, adaptive_taps
 Option = Sequence[int]
 
 
-def _pools(one: Sequence[Any], two: Sequence[Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _pools(*by_rank: Sequence[Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register a function whose first argument is the number of pooled axes."""
 
     def register(build: Callable[..., Any]) -> Callable[..., Any]:
-        for rank, operations in enumerate((one, two), start=1):
+        for rank, operations in enumerate(by_rank, start=1):
             lowers(*operations, acts_on=last_axes(rank))(functools.partial(build, rank))
         return build
 
@@ -44,24 +44,24 @@ def _lengths(taps: Sequence[Tensor]) -> list[Tensor]:
     return [(axis >= 0).sum(0) for axis in taps]
 
 
-@_pools([aten.max_pool1d], [aten.max_pool2d])
+@_pools([aten.max_pool1d], [aten.max_pool2d], [aten.max_pool3d])
 def max_pool(rank: int, builder: Builder, view: View, *options: Any) -> View:
     return pooling.maximum(builder, view, [axis.taps() for axis in _sliding(rank, view, *options)])
 
 
-@_pools([aten.max_pool1d_with_indices], [aten.max_pool2d_with_indices])
+@_pools([aten.max_pool1d_with_indices], [aten.max_pool2d_with_indices], [aten.max_pool3d_with_indices])
 def max_pool_with_indices(rank: int, builder: Builder, view: View, *options: Any) -> tuple[View, View]:
     taps = [axis.taps() for axis in _sliding(rank, view, *options)]
     return pooling.maximum(builder, view, taps), pooling.argmax(builder, view, taps)
 
 
-@_pools([aten.adaptive_max_pool1d], [aten.adaptive_max_pool2d])
+@_pools([aten.adaptive_max_pool1d], [aten.adaptive_max_pool2d], [aten.adaptive_max_pool3d])
 def adaptive_max_pool(rank: int, builder: Builder, view: View, counts: Option) -> tuple[View, View]:
     taps = _adaptive(rank, view, counts)
     return pooling.maximum(builder, view, taps), pooling.argmax(builder, view, taps)
 
 
-@_pools([aten.avg_pool1d], [aten.avg_pool2d])
+@_pools([aten.avg_pool1d], [aten.avg_pool2d], [aten.avg_pool3d])
 def average_pool(
     rank: int,
     builder: Builder,
@@ -84,7 +84,11 @@ def average_pool(
     return pooling.average(builder, view, taps, lengths)
 
 
-@_pools([aten.adaptive_avg_pool1d], [aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d])
+@_pools(
+    [aten.adaptive_avg_pool1d],
+    [aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d],
+    [aten.adaptive_avg_pool3d, aten._adaptive_avg_pool3d],
+)
 def adaptive_average_pool(rank: int, builder: Builder, view: View, counts: Option) -> View:
     taps = _adaptive(rank, view, counts)
     return pooling.average(builder, view, taps, _lengths(taps))

@@ -20,6 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class Kind(enum.Enum):
     GENERAL = enum.auto()
+    ELEMENTWISE = enum.auto()  # with broadcasting; a public tensor of equal entries arrives as one number
+    LOGICAL = enum.auto()  # the same, and it gives 0 or 1
     RESHAPE = enum.auto()  # keeps the row-major order of the elements, and may merge or split axes
     SHAPE_ONLY = enum.auto()  # reads no element of its operand
 
@@ -39,15 +41,25 @@ def lowers(
 ) -> Callable[[Function], Function]:
     """Register a function for aten operations: single overloads, or packets for all of theirs.
 
-    Pointwise operations and those with `dim` arguments need no `acts_on`. Any other without it is taken
+    Elementwise operations and those with `dim` arguments need no `acts_on`. Any other without it is taken
     to mix samples, which is slow but never wrong.
     """
 
+    axes = no_axis if kind in (Kind.ELEMENTWISE, Kind.LOGICAL) else acts_on
+
     def register(build: Function) -> Function:
-        _LOWERINGS.update(dict.fromkeys(operations, Lowering(build, acts_on, kind)))
+        _LOWERINGS.update(dict.fromkeys(operations, Lowering(build, axes, kind)))
         return build
 
     return register
+
+
+def elementwise(*operations: Any) -> Callable[[Function], Function]:
+    return lowers(*operations, kind=Kind.ELEMENTWISE)
+
+
+def lowerings() -> Mapping[Any, Lowering]:
+    return _LOWERINGS
 
 
 def lowering_of(operation: Any) -> Lowering | None:

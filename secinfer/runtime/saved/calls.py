@@ -24,6 +24,7 @@ class _Tensor(Struct, tag="tensor", forbid_unknown_fields=True):
     shape: tuple[int, ...]
     dtype: str
     batch: BatchAxis | None
+    mask: bool
 
 
 class _Value(Struct, tag="value", forbid_unknown_fields=True):
@@ -158,7 +159,7 @@ def _describe_structure(structure: Structure) -> _Node:
 def _describe(value: Any, slots: Iterator[Slot]) -> _Node:
     if isinstance(value, Tensor):
         slot = next(slots)
-        return _Tensor(slot.shape, str(slot.dtype), slot.batch)
+        return _Tensor(slot.shape, str(slot.dtype), slot.batch, slot.mask)
     if pytree.tree_is_leaf(value):
         plain = type(value) in (type(None), bool, int, str) or (type(value) is float and math.isfinite(value))
         return _Value(value) if plain else _Text(repr(value))
@@ -179,7 +180,7 @@ def _describe(value: Any, slots: Iterator[Slot]) -> _Node:
 def _build(node: _Node) -> Any:
     match node:
         case _Tensor():
-            return Slot(node.shape, _DTYPES[node.dtype], node.batch)
+            return Slot(node.shape, _DTYPES[node.dtype], node.batch, node.mask)
         case _Value():
             return node.value
         case _Text():
