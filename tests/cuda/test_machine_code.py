@@ -67,4 +67,4 @@ def test_no_kernel_spills_registers(machine_code, target):
     assert machine_code[target]
     local = [name for name, code in machine_code[target].items() if re.search(r"\b(STL|LDL)\b", code)]
     # The garbler's and the evaluator's wires are in local memory by design: a list of gates indexes them.
-    assert ["run_garbled" in name for name in local] == [True, True]
+    assert [bool(re.search("run_garbled|run_residues", name)) for name in local] == [True] * 4

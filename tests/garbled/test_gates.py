@@ -164,7 +164,7 @@ def test_tensors_of_the_wrong_shape_are_refused():
         "the gates take": call._replace(table=call.table[:, 1:].contiguous()),
         "table must be contiguous": call._replace(table=call.table[:, 1:]),
         "first must start a tile": call._replace(first=3),
-        "digits_out has the wrong": call._replace(elements=ELEMENTS + 1),
+        "wires_out has the wrong": call._replace(elements=ELEMENTS + 1),
         "round_keys has the wrong": call._replace(round_keys=KEY),
     }.items():
         with pytest.raises(RuntimeError, match=message):
