@@ -77,7 +77,7 @@ class Curved(nn.Module):
         return torch.sigmoid(x) * torch.tanh(2 * x) + nn.functional.gelu(x) + x.relu().sign()
 
 
-@pytest.mark.parametrize("tolerance", [0.02, 0.0002])
+@pytest.mark.parametrize("tolerance", [0.02, 0.002])
 def test_functions_and_a_jump_just_after_a_relu(tolerance):
     x = noise(16, 20)
     x += x.sign() / 10

@@ -83,7 +83,7 @@ class Circuit:
             case program.Max():
                 return self._maxima(step.index, sources[0].bits, width)
             case program.Argmax():
-                bits = label_bits(step)
+                bits = step.bits  # a label rides below its value, so that one maximum finds both
                 label = Window(step.size, Reading.VALUE, bits, width, self._tables.sign)
                 return [*self._maxima(step.index, sources[0].bits + bits, bits), label]
         return []
@@ -121,11 +121,6 @@ def with_inner(gadgets: Iterable[Gadget]) -> Iterator[Gadget]:
     for gadget in gadgets:
         yield gadget
         yield from with_inner(gadget.inner())
-
-
-def label_bits(step: program.Argmax) -> int:
-    """A label rides below its value, so that one maximum finds both."""
-    return max(1, int(step.labels.max()).bit_length())
 
 
 def _widths(plan: Plan) -> list[int]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import Material
-from secinfer.backends.tabula.circuit import Circuit, label_bits
+from secinfer.backends.tabula.circuit import Circuit
 from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, SEED_BYTES
@@ -105,7 +105,7 @@ class Walk:
 
     def _argmax(self, step: program.Argmax, x: Tensor, gadgets: Sequence[Gadget]) -> Tensor:
         """Labels count down from the top, so the smallest wins a tie. A last window reads it, signed."""
-        bits, one = label_bits(step), int(self._party.one)
+        bits, one = step.bits, int(self._party.one)
         ring = ring_for(self._circuit.plan.steps[step.sources[0]].bits + bits + 1)
         values, top = gather_terms(x.to(ring), step.index.to(self._device)), (1 << bits) - 1
         winner = self._largest((values << bits) + one * (top - step.labels.to(self._device)), gadgets[:-1])
