@@ -23,6 +23,7 @@ import secinfer
 from benchmarks import models
 from benchmarks.garbled import measure_prepared
 from benchmarks.table import Table
+from benchmarks.tabula import phases
 from benchmarks.timing import timings
 from secinfer.ops.devices import find_devices
 from secinfer.ops.geometry import Geometry
@@ -144,6 +145,13 @@ def garbled_rows() -> Iterator[Row]:
     yield Row(case, f"{measured.online * 1e3:.1f} ms", target="30 ms", missed=measured.online > 0.03)
 
 
+def tabula_rows() -> Iterator[Row]:
+    model, images = models.kaiming(models.CifarResNet(32)), torch.randn(16, 3, 32, 32)
+    with secinfer.compile(model, images, backend="tabula", device="cuda") as secure:
+        _, online = phases(secure, images[:1], 3)
+    yield Row("Tabula, ResNet-32, online", f"{online.seconds * 1e3:.1f} ms")
+
+
 def main() -> int:
     (device,) = find_devices("cuda")
     torch.manual_seed(0)
@@ -152,7 +160,12 @@ def main() -> int:
     print(f"{card}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     table, missed = Table(), False
     for row in chain(
-        gemm_rows(baseline), convolution_rows(baseline), mpc_rows("trio"), mpc_rows("quad"), garbled_rows()
+        gemm_rows(baseline),
+        convolution_rows(baseline),
+        mpc_rows("trio"),
+        mpc_rows("quad"),
+        garbled_rows(),
+        tabula_rows(),
     ):
         table.row(dict(zip(COLUMNS, [*row[:-1], "missed" if row.missed else ""], strict=True)))
         missed |= row.missed
