@@ -7,6 +7,7 @@ a server never holds two shares of one sharing.
 """
 
 import itertools
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
+from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Result, Weights
@@ -57,12 +59,12 @@ class Lanes:
     def deal(self, deal: Callable[[], dict[str, Weights]]) -> dict[str, Weights]:
         if len(self.assignments) == 1:
             return deal()
-        held: dict[str, Weights] = defaultdict(dict)
+        held: dict[str, Weights] = {name: {} for name in self._hosts(0)}
         for number in range(len(self.assignments)):
             hosts = self._hosts(number)
             for role, shares in deal().items():
                 held[hosts[role]] |= {f"{number}/{name}": x for name, x in shares.items()}
-        return dict(held)
+        return held
 
     def client(
         self, start: Callable[[Weights, Links], Client], held: Weights, links: Links, sample_bytes: int
@@ -100,7 +102,7 @@ class Lanes:
             for name in by_role
         }
 
-    def view(self, channel: Links, lane: int) -> Links:
+    def view(self, channel: Links, lane: int) -> "_Renamed":
         """A lane's channel, on which the parties go by their roles."""
         return _Renamed(channel, self._role(channel.name, lane), self._hosts(lane))
 
@@ -122,17 +124,26 @@ class _Renamed(Links):
     def __init__(self, links: Links, role: str, hosts: Mapping[str, str]) -> None:
         super().__init__(role)
         self._links, self._hosts = links, hosts
+        self._exchanging = False
 
     def exchange(
         self, sends: Mapping[str, Tensor], receives: Mapping[str, int], *, offline: bool = False
     ) -> dict[str, Tensor]:
         hosts = self._hosts
+        self._exchanging = True
         messages = self._links.exchange(
             {hosts[role]: x for role, x in sends.items()},
             {hosts[role]: size for role, size in receives.items()},
             offline=offline,
         )
+        self._exchanging = False
         return {role: messages[hosts[role]] for role in receives}
+
+    def name_hosts(self, error: BaseException) -> BaseException:
+        """The protocol blames roles, where the links blame hosts, as a user would."""
+        if self._exchanging or not isinstance(error, ProtocolAbort):
+            return error
+        return ProtocolAbort(re.sub("|".join(self._hosts), lambda role: self._hosts[role[0]], str(error)))
 
 
 class _Conversations(Generic[Role]):
@@ -145,8 +156,10 @@ class _Conversations(Generic[Role]):
         self._links = links
         self._channels = links.split(lanes.count, 2 * self._piece * sample_bytes + lanes.count * _SPARE_BYTES)
         self._next_lane = 0
-        views = [lanes.view(channel, lane) for lane, channel in enumerate(self._channels)]
-        self._roles: list[Role] = self._together({i: partial(starts[i], x) for i, x in enumerate(views)})
+        self._views = [lanes.view(channel, lane) for lane, channel in enumerate(self._channels)]
+        self._roles: list[Role] = self._together(
+            {i: partial(starts[i], x) for i, x in enumerate(self._views)}
+        )
 
     def prepare(self, samples: int) -> list[Material]:
         pieces = [min(self._piece, samples - done) for done in range(0, samples, self._piece)]
@@ -187,7 +200,7 @@ class _Conversations(Generic[Role]):
                 with torch.inference_mode():
                     outcomes[lane] = jobs[lane]()
             except BaseException as error:
-                errors.append(error)
+                errors.append(self._views[lane].name_hosts(error))
                 self._channels[lane].interrupt()
 
         name = threading.current_thread().name

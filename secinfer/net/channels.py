@@ -61,7 +61,8 @@ class Switchboard:
         exchange = _Exchange(channel, set(sends), receives)
         try:
             with self._changed:
-                self._post(exchange, sends)
+                if not self._failure:
+                    self._post(exchange, sends)
                 self._changed.wait_for(lambda: self._failure or not (exchange.silent and self._pumping))
                 if self._failure:
                     raise self._failure

@@ -2,15 +2,19 @@
 
 import itertools
 from collections import Counter
+from contextlib import closing
+from functools import partial
 
 import pytest
 import torch
 
-from secinfer import Network, Quad, Trio
+from secinfer import LinkError, Network, ProtocolAbort, Quad, Trio
+from secinfer.net.channels import Channel
 from secinfer.net.memory import MemoryLinks
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.net.parties import connect_over_tls, together
 
 both = pytest.mark.parametrize(("kind", "assignments"), [(Trio, 6), (Quad, 12)])
 
@@ -95,3 +99,34 @@ def test_roles_rotate_by_default_only_where_bandwidth_is_short():
     networks = Network(), Network(rtt_ms=40), Network(mbit=100)
     held = [Trio().over(network).deal(plan, sketch.weights)["server0"] for network in networks]
     assert [any("/" in name for name in shares) for shares in held] == [False, False, True]
+
+
+@pytest.mark.parametrize("victim", ["client", "server0"])
+def test_cheating_in_one_lane_stops_the_whole_call(monkeypatch, victim):
+    """In the second lane, server2 plays server1. It alters its last message to the victim."""
+    sketch = Sketch()
+    plan, backend = sketch.plan(sketch.rescale(sketch.input(3, 8), 2, rectify=True)), Quad(rotate=True)
+    held, links = backend.deal(plan, {}), connect_over_tls(["client", *backend.servers])
+    exchange, last_bytes = Channel.exchange, 32 if victim == "client" else 40
+
+    def alter(self, sends, receives, *, offline=False):
+        cheats = (self.name, self._number) == ("server2", 2) and not offline
+        if cheats and victim in sends and sends[victim].nbytes == last_bytes:
+            sends = {**sends, victim: sends[victim] ^ 1}
+        return exchange(self, sends, receives, offline=offline)
+
+    def play(name):
+        with closing(links[name]):
+            try:
+                if name == "client":
+                    return backend.client(plan, {}, links[name]).infer(sketch.samples(3), ())
+                return backend.server(plan, name, held[name])(links[name]).infer(3, ())
+            except (ProtocolAbort, LinkError) as error:
+                return error
+
+    monkeypatch.setattr(Channel, "exchange", alter)
+    outcomes = dict(zip(links, together(*(partial(play, name) for name in links)), strict=True))
+    assert isinstance(outcomes[victim], ProtocolAbort)
+    assert isinstance(outcomes["client"], ProtocolAbort | LinkError)
+    if victim == "client":
+        assert "server2 and server3 sent different outputs" in str(outcomes[victim])

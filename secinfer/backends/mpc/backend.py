@@ -28,10 +28,10 @@ _MOST_LANES = 128
 _ROTATED_BYTES = 1 << 30  # the most weights that a server holds for a rotation that nobody asked for
 
 # What a tree of carries saves and costs beside a ripple, in a typical layer.
-_ROUNDS_SAVED = 4
+_ROUNDS_SAVED = 6
 _ROUND_SECONDS = 50e-6  # of work, whatever the network
-_ELEMENT_SECONDS = 5e-9
-_ELEMENT_BYTES = 2.0  # on each link that it uses
+_ELEMENT_SECONDS = 7.5e-9
+_ELEMENT_BYTES = 4.4  # on the dealer's link
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,7 @@ class MpcBackend(Backend):
         return replace(self, _network=asdict(network))
 
     def setting(self, plan: Plan) -> Setting:
-        adder_for = partial(self._adder_for, self._lanes(plan))
-        return Setting(plan, self.protocol, adder_for, public_weights=self.weights == "public")
+        return Setting(plan, self.protocol, self._adder_for, public_weights=self.weights == "public")
 
     def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
         return self._lanes(plan).deal(partial(self._deal_once, self.setting(plan), weights))
@@ -152,7 +151,7 @@ class MpcBackend(Backend):
         formats = choose_formats(plan, public_weights=self.weights == "public", masked_summands=True)
         return sum(math.prod(shape) * ring.itemsize for shape, ring in weight_specs(plan, formats).values())
 
-    def _adder_for(self, lanes: Lanes, elements: int) -> Adder:
+    def _adder_for(self, elements: int) -> Adder:
         if self.adder != "auto":
             return Adder(self.adder)
         network = Network(**self._network)
