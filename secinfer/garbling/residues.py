@@ -49,6 +49,15 @@ class Residues(Secret):
         bounds = Interval(*(-(-end // 2) for end in self.bounds))
         return self._run(steps.halve(self._around_zero()), bounds, self.value.residues)
 
+    def scaled(self, shift: int) -> Self:
+        """Over 2^shift, rounded half up as in a plan, by that many of Dash's scaling gadgets."""
+        if not 0 <= public(shift) < _room(self.value.base):
+            raise ValueError(f"shift must be from 0 to {_room(self.value.base) - 1}, not {shift}.")
+        half = 1 << shift >> 1
+        self.value.base.require(Interval(self.bounds.low - half, self.bounds.high).width(signed=True))
+        bounds = Interval(*(end + half >> shift for end in self.bounds))
+        return self._run(steps.scale(self._around_zero(), shift), bounds, self.value.residues)
+
     def maximum(self, other: Self) -> Self:
         """The base must hold the operands' difference too."""
         x, y = self._paired(other)

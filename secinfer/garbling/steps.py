@@ -128,14 +128,15 @@ class Evaluator:
     def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
         _, program, backend = compiled_plan(secure)
         (found,) = find_devices([device])
-        self._stretches = len(backend.layout(program.plan).stretches)
+        own = tuple(backend.planned(program.plan).choice)
 
         @lru_cache(maxsize=1)
         def network(choice: tuple[int, ...]) -> Network:
             circuit = backend.circuit(program.plan, torch.tensor(choice, dtype=torch.uint8), found)
             return load(circuit, program.weights)
 
-        self._network = network
+        self._network, self._stretches = network, len(own)
+        network(own)  # now, since the garbler's is nearly always the same
 
     def evaluate(self, tables: GarbledTables, labels: Tensor) -> Tensor:
         """From the input's labels to the output's."""

@@ -68,11 +68,11 @@ def test_every_pair_in_what_only_bits_can_do(signed):
 def test_dashs_gadgets():
     def function(x, y):
         a, b = (to_residues(z, base=[2, 3, 5, 7]) for z in (x, y))
-        return a.not_negative(), a.relu(), a.sign(), a.halve(), a.maximum(b), a.maximum(-2)
+        return a.not_negative(), a.relu(), a.sign(), a.halve(), a.maximum(b), a.maximum(-2), a.scaled(2)
 
     x, y = every(5)[:, None], every(3)
     results = IntegerCircuit(function, Integers(x.shape, 5), Integers(y.shape, 3))(x, y)
-    assert_equal(results, [x >= 0, x.relu(), 2 * (x >= 0) - 1, -(-x // 2), x.maximum(y), x.clamp(min=-2)])
+    assert_equal(results, [x >= 0, x.relu(), 2 * (x >= 0) - 1, -(-x // 2), x.maximum(y), x.clamp(min=-2), x + 2 >> 2])
 
 
 def test_the_widest_integers():

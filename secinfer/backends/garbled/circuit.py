@@ -21,9 +21,11 @@ from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
+from secinfer.errors import ResourceError
 from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
 from secinfer.ops.ring import ring_for
+from secinfer.plan.codec import LARGEST_SIZE
 from secinfer.plan.program import Weights
 
 _DIGITS_AN_AES_BLOCK = 8  # that take about as long
@@ -213,6 +215,8 @@ class Builder:
         result_bytes = {name: nbytes for name, (given, nbytes) in gives.items() if given}
 
         def load(weights: Weights, device: torch.device) -> Run:
+            if size >= LARGEST_SIZE:
+                raise ResourceError(f"A layer of {size:,} elements is too large. Use another realization.")
             loaded = replace(layer, index=index.make(weights).to(device)) if index else layer
 
             def run(side: Side, *labels: Tensor) -> list[Tensor]:
