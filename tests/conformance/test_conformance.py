@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from secinfer import Garbled, Quad, Trio
-from secinfer.plan.program import Linear
+from secinfer.ops.library import instruction_sets
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
@@ -19,6 +19,7 @@ BACKENDS = [
     Quad(),
     Garbled("ring"),
     Garbled("boolean"),
+    Garbled("crt", objective="size"),
 ]
 DEVICES = {"cpu": ["cpu"], "cuda": ["cuda:0"]}
 
@@ -40,14 +41,16 @@ def session(request, devices):
     session.close()
 
 
-def multiply_adds(plan):
-    return sum(step.geometry.multiply_adds for step in plan.steps if isinstance(step, Linear))
+def skip_large_tables(request, backend, plan):
+    """The ring runs everything. The others have larger tables, which only the fastest AES is given."""
+    if isinstance(backend, Garbled) and backend.realization != "ring":
+        fastest = instruction_sets()[-1]
+        is_fastest = request.node.callspec.params.get("_every_instruction_set") == fastest
+        if backend.planned(plan).table_bytes > (250e6 if is_fastest else 2e6):
+            pytest.skip("its tables are too large for a quick test")
 
 
 def assert_conforms(session, sketch, plan, inputs):
-    backend = session.backend
-    if isinstance(backend, Garbled) and backend.realization == "boolean" and multiply_adds(plan) > 10_000:
-        pytest.skip("its tables would take hundreds of megabytes")
     expected = Simulator(plan, sketch.weights)(inputs)
     result, run = session.run(plan, sketch.weights, inputs)
     session.drop(plan)
@@ -75,9 +78,10 @@ def test_simulator_equals_unbounded_integers(case, ring):
 @every_case
 @every_ring
 @pytest.mark.usefixtures("_every_instruction_set")
-def test_backend_equals_simulator(session, case, ring):
+def test_backend_equals_simulator(request, session, case, ring):
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])
+    skip_large_tables(request, session.backend, plan)
     samples = 1 if isinstance(session.backend, Garbled) else 7  # it takes each sample on its own
     assert_conforms(session, sketch, plan, sketch.samples(samples))
 
@@ -85,9 +89,10 @@ def test_backend_equals_simulator(session, case, ring):
 @every_ring
 @pytest.mark.parametrize("size", [1, 31, 33, 65, 1023, 1024, 1025, 2100])
 @pytest.mark.usefixtures("_every_instruction_set")
-def test_awkward_sizes(session, ring, size):
+def test_awkward_sizes(request, session, ring, size):
     sketch = Sketch(size)
     plan = sketch.plan(sketch.rescale(sketch.input(size, 2 * RINGS[ring]), 5, rectify=True))
+    skip_large_tables(request, session.backend, plan)
     assert_conforms(session, sketch, plan, sketch.samples(1))
 
 
@@ -135,9 +140,10 @@ def test_only_the_top_bit_wrong_is_caught_every_time(session):
 
 
 @every_case
-def test_traffic_does_not_depend_on_the_secrets(session, case):
+def test_traffic_does_not_depend_on_the_secrets(request, session, case):
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS["32-bit"])
+    skip_large_tables(request, session.backend, plan)
     inputs = sketch.samples(3)
     _, random = assert_conforms(session, sketch, plan, inputs)
     sketch.weights = {name: torch.zeros_like(weight) for name, weight in sketch.weights.items()}

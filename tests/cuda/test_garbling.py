@@ -14,7 +14,9 @@ from tests.garbled.sample import Sample
 
 
 @pytest.mark.parametrize("ring", RINGS)
-@pytest.mark.parametrize("case", ["rescale by 0", "relu by 11", "maxima", "argmax", "residual_block"])
+@pytest.mark.parametrize(
+    "case", ["rescale by 0", "relu by 11", "maxima", "argmax", "residual_block", "products"]
+)
 def test_tables_and_labels_equal_the_cpus(gpu, monkeypatch, case, ring):
     sketch = Sketch()
     plan, inputs = CASES[case](sketch, RINGS[ring]), sketch.samples(1)
@@ -42,9 +44,10 @@ def test_the_steps_mix_devices(card, garbles_on_card, evaluates_on_card):
     assert torch.equal(y, secure.simulate(images[:1]))
 
 
-def test_prepared_and_streamed_in_one_call(card):
+@pytest.mark.parametrize("realization", ["auto", "ring", "crt", "boolean"])
+def test_prepared_and_streamed_in_one_call(card, realization):
     images = noise(8, 2, 10, 10)
-    with secinfer.compile(cnn(), images, backend="garbled", device=card.device) as secure:
+    with secinfer.compile(cnn(), images, backend=secinfer.Garbled(realization), device=card.device) as secure:
         secure.prepare(2)
         assert torch.equal(secure(images[:3]), secure.simulate(images[:3]))
 

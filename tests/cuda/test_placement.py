@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer import Garbled, Quad, Trio
 from secinfer.backends.garbled import backend as garbled_backend
+from secinfer.backends.garbled import shift_add
 from secinfer.backends.garbled.owners import Decoder
 from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
@@ -45,7 +46,9 @@ class Placement(TorchDispatchMode):
         if op.namespace != "prim":
             # A list of gates is checked on the CPU, and the op itself copies it.
             placed = [
-                x for x, argument in zip(args, op._schema.arguments, strict=False) if argument.name != "gates"
+                x
+                for x, argument in zip(args, op._schema.arguments, strict=False)
+                if argument.name not in ("gates", "functions")
             ]
             devices = {x.device for x in tree_leaves((placed, kwargs)) if isinstance(x, torch.Tensor)}
             assert len(devices) <= 1, op
@@ -84,16 +87,24 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
     )
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatch, case):
+@pytest.mark.parametrize(
+    ("realization", "case"),
+    [
+        *(("ring", case) for case in CASES),
+        ("crt", "residual_block"),
+        ("boolean", "residual_block"),
+    ],
+)
+def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatch, realization, case):
     monkeypatch.setattr(garbled_backend, "find_devices", lambda name: (CARD,))
-    monkeypatch.setattr(ring_ops, "require_width", lambda *_: None)  # fake weights have no values
+    for module in ring_ops, shift_add:
+        monkeypatch.setattr(module, "require_width", lambda *_: None)  # fake weights have no values
     monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))
     sketch = Sketch()
     plan, inputs, backend = (
         CASES[case](sketch, RINGS["32-bit"]),
         sketch.samples(1),
-        Garbled("ring").on([str(CARD)]),
+        Garbled(realization, "size").on([str(CARD)]),
     )
     held = backend.deal(plan, sketch.weights)  # now, so that the programs in the gadgets' cache are real
     with FakeTensorMode(allow_non_fake_inputs=True):

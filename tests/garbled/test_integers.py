@@ -72,7 +72,9 @@ def test_dashs_gadgets():
 
     x, y = every(5)[:, None], every(3)
     results = IntegerCircuit(function, Integers(x.shape, 5), Integers(y.shape, 3))(x, y)
-    assert_equal(results, [x >= 0, x.relu(), 2 * (x >= 0) - 1, -(-x // 2), x.maximum(y), x.clamp(min=-2), x + 2 >> 2])
+    assert_equal(
+        results, [x >= 0, x.relu(), 2 * (x >= 0) - 1, -(-x // 2), x.maximum(y), x.clamp(min=-2), x + 2 >> 2]
+    )
 
 
 def test_the_widest_integers():

@@ -29,6 +29,8 @@ from tests.garbled.test_view import extend
 X = [torch.tensor([3, -2, 1, 0])]
 TOO_LARGE = [torch.tensor([15, -16, 15, -16])]
 
+every_realization = pytest.mark.parametrize("realization", ["ring", "crt", "boolean"])
+
 
 def differ_by(offset, values):
     known = {0, *values}
@@ -40,19 +42,25 @@ def assert_same(result, expected):
     assert all(map(torch.equal, result.outputs, expected.outputs))
 
 
-def test_no_pad_is_used_twice_even_for_the_same_label():
+@every_realization
+def test_no_pad_is_used_twice_even_for_the_same_label(realization):
     """Every element of two equal layers gets the very same label, so only tweaks set their rows apart."""
     sketch = Sketch()
     x = sketch.input(1, 9)
     sketch.steps.append(Gather((x,), 48, 9, True, "copies", torch.zeros(1, 48, dtype=torch.int32)))
-    sample = Sample(sketch, sketch.plan(*(sketch.rescale(1, 2, kept=4, rectify=True) for _ in range(2))))
+    sample = Sample(
+        sketch,
+        sketch.plan(*(sketch.rescale(1, 2, kept=4, rectify=True) for _ in range(2))),
+        realization=realization,
+    )
     rows = blocks(sample.tables)
     assert len(set(rows)) == len(rows)
 
 
 @pytest.mark.parametrize("case", ["maxima", "argmax", "residual_block"])
-def test_layers_share_no_tweak(case):
-    circuit = circuit_of(CASES[case](Sketch(), 10))
+@every_realization
+def test_layers_share_no_tweak(case, realization):
+    circuit = circuit_of(CASES[case](Sketch(), 10), realization)
     tweaks = [layer.first_tweak + row for layer in circuit.layers for row in range(layer.program.rows)]
     tweaks.append(circuit.fingerprint.first_tweak)
     assert len(set(tweaks)) == len(tweaks)
@@ -182,6 +190,25 @@ def test_a_changed_bit_aborts_or_leaves_the_result_right(target, x):
         data[byte] ^= bit
     # Half the rows are never opened, and most of these small tables is padding.
     assert 20 < aborts < 200 if target == "tables" else aborts == 400
+
+
+@pytest.mark.parametrize("realization", ["crt", "boolean"])
+def test_changed_tables_abort_or_leave_the_result_right_in_other_realizations(realization):
+    sketch, plan = small_network(kept=6)
+    sample, choose, aborts = Sample(sketch, plan, realization=realization), random.Random(0), 0
+    labels, expected = sample.encoder.encode(X), Simulator(plan, sketch.weights)([X[0][None]])
+    assert not differ_by(
+        sample.offset, blocks(sample.tables) + blocks(labels) + blocks(sample.evaluate(labels))
+    )
+    for _ in range(60):
+        where = choose.sample(range(len(sample.tables)), 8)
+        sample.tables[where] ^= 4
+        try:
+            assert_same(sample.decoder.decode(sample.evaluate(labels)), expected)
+        except ProtocolAbort:
+            aborts += 1
+        sample.tables[where] ^= 4
+    assert aborts > 10
 
 
 def test_a_circuit_encodes_once():

@@ -4,6 +4,8 @@ Dash masks the sign with the colour of the other operand's zero label. The evalu
 under the same mask, so the two cancel. Each value looks uniform by itself; this check looks at all sums.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -80,13 +82,7 @@ def leaks(basis, x):
     return extend(dict(basis), (as_number(x == value) for value in x.unique())) < len(x.unique()) - 1
 
 
-@pytest.fixture(scope="module")
-def relu():
-    sketch = Sketch()
-    digits = sketch.add((sketch.input(ELEMENTS, BITS),), (1,))  # so that the view has both conversions
-    checked = sketch.rescale(digits, 1, kept=3, rectify=True)
-    sample = Sample(sketch, sketch.plan(sketch.gather((checked,), 1, 1)), garbling=RecordingGarbling)
-    (x,) = sketch.samples(1)
+def view_of(sample, x):
     evaluation = RecordingEvaluation(sample.network, sample.garbling.key)
     evaluation.outputs(sample.encoder.encode(x), StoredTables(sample.tables))
     basis = {}
@@ -94,6 +90,17 @@ def relu():
     for labels in evaluation.labels + evaluation.tables:
         extend(basis, columns(labels))
     assert len(basis) < ELEMENTS - 1000, "with too few elements, the view would span everything"
+    return basis, evaluation
+
+
+@pytest.fixture(scope="module")
+def relu():
+    sketch = Sketch()
+    digits = sketch.add((sketch.input(ELEMENTS, BITS),), (1,))  # so that the view has both conversions
+    checked = sketch.rescale(digits, 1, kept=3, rectify=True)
+    sample = Sample(sketch, sketch.plan(sketch.gather((checked,), 1, 1)), garbling=RecordingGarbling)
+    (x,) = sketch.samples(1)
+    basis, evaluation = view_of(sample, x)
     return x[0], basis, sample.garbling, evaluation
 
 
@@ -117,3 +124,15 @@ def test_the_check_catches_a_label_of_zero_in_the_view(relu):
     leaky = dict(basis)
     extend(leaky, columns(garbling.labels[-1]))
     assert leaks(leaky, x)
+
+
+def test_the_view_of_a_boolean_sum_says_nothing_of_its_bias():
+    """The evaluator's label of each bit of the bias is public: it is all zeros."""
+    sketch = Sketch()
+    total = sketch.add((sketch.input(ELEMENTS, 2),), (1,), bias_size=ELEMENTS)
+    sketch.steps[total] = replace(sketch.steps[total], bits=3)
+    bias = sketch.weights["w0"] = sketch.integers([ELEMENTS], 2)
+    sample = Sample(sketch, sketch.plan(), realization="boolean")
+    basis, evaluation = view_of(sample, sketch.samples(1)[0])
+    assert evaluation.operands
+    assert not leaks(basis, bias)
