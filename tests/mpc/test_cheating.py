@@ -31,7 +31,8 @@ def model():
     x = sketch.input(2, 2)
     hidden = sketch.rescale(sketch.add((sketch.dense(x, 2, 2), x), (1, 2), bias_size=1), 1, 4, rectify=True)
     scores = sketch.gather((sketch.max(hidden, 2, 2),), 1, 2)
-    plan = sketch.plan(sketch.argmax(scores, 2, 1))
+    gated = sketch.product(sketch.not_negative(x), sketch.lookup(x, 1, 2))
+    plan = sketch.plan(sketch.argmax(scores, 2, 1), gated, sketch.matrix_product(x, x, 1, 2))
     sketch.weights = {name: weight.clamp(-2, 2) for name, weight in sketch.weights.items()}
     return plan, sketch.weights, sketch.samples(SAMPLES)
 
@@ -79,6 +80,91 @@ def test_altering_any_message_aborts_before_any_output_leaves(model, cluster, ch
                 number
             )
             assert all(sender == cheater for sender, _ in cluster.views[CLIENT]), number
+
+
+@pytest.mark.parametrize(
+    ("options", "ring", "prepared"),
+    [
+        ({"weights": "public"}, 10, False),
+        ({"adder": "ripple"}, 24, False),
+        ({"key_bits": 4}, 10, False),
+        ({}, 10, True),
+    ],
+    ids=str,
+)
+def test_altering_a_message_aborts_with_any_option(options, ring, prepared):
+    sketch = Sketch(rounds_at_random="key_bits" in options)
+    product = sketch.dense(sketch.input(2, ring), 2, ring)
+    plan = sketch.plan(sketch.rescale(product, ring, 8, rectify=True, blur=options.get("key_bits", 0)))
+    cluster, inputs = Cluster(Quad(**options), plan, sketch.weights), sketch.samples(2)
+
+    def run(cheats):
+        return cluster.attempt(inputs, cluster.prepare(2) if prepared else (), cheats)
+
+    for cheater in Quad.servers:
+        for number in range(0, len(receivers(run, cheater)), 5):
+            outcomes = run({cheater: at_message(number, lambda message: [flipped(message, 0)])})
+            assert isinstance(outcomes[CLIENT], STOPPED), (cheater, number)
+
+
+@pytest.mark.parametrize("prepared", [False, True], ids=["two tiles", "two prepared samples"])
+@pytest.mark.parametrize("cheater", ["server1", "server2"])
+def test_the_same_error_twice_does_not_cancel(cheater, prepared):
+    """Each sample fills a tile, as nearly all of a real layer does."""
+    sketch = Sketch()
+    plan = sketch.plan(sketch.product(*[sketch.input(1024, 4)] * 2))
+    cluster, inputs, altered = Cluster(Quad(), plan, {}), sketch.samples(2), []
+    opening = 2 * 1024 * (plan.steps[1].bits + 1) // 8
+
+    def cheat(peer, message):
+        if peer == "server3" or message.nbytes != opening:
+            return [message]
+        altered.append(peer)
+        return [torch.cat([flipped(half, 0) for half in message.chunk(2)])]
+
+    outcomes = cluster.attempt(inputs, cluster.prepare(2) if prepared else (), {cheater: cheat})
+    assert altered
+    assert any(isinstance(outcomes[name], ProtocolAbort) for name in Quad.servers)
+
+
+def test_a_server_cannot_change_its_part_of_a_seed_once_it_has_committed(monkeypatch, model, cluster):
+    """It commits to one set of parts, and then opens and uses another, the same for all its peers."""
+    commitment = quad._commitment
+
+    def to_another_part(group, member, part):
+        cheats = threading.current_thread().name == "server1" and member == P1
+        return commitment(group, member, part ^ 1 if cheats else part)
+
+    monkeypatch.setattr(quad, "_commitment", to_another_part)
+    outcomes = cluster.attempt(model[2])
+    assert all("seeds do not agree with server1" in str(outcomes[f"server{party}"]) for party in (0, 2, 3))
+
+
+def test_a_server_that_learns_the_verdict_early_cannot_mend_it(monkeypatch, model, cluster):
+    """After an error, P1 finishes with P0 first, and then gives the others a word that makes the sum zero."""
+    verify = quad.QuadProtocol.verify
+
+    def rushing(protocol, links, round_keys, digests):
+        if links.name != "server1":
+            return verify(protocol, links, round_keys, digests)
+        keys = dict(zip(protocol.groups_of(P1), round_keys, strict=True))
+        pads = {j: quad.aes.keystream(keys[quad.WITHOUT[j]], 0, 32).view(torch.int64) for j in (0, 2, 3)}
+        sums = {j: quad._xor([pad[:j], pad[j + 1 :]]) for j, pad in pads.items()}
+        links.send("server0", torch.zeros(1, dtype=torch.int64))
+        for j in pads:
+            links.receive(Quad.servers[j], (1,), torch.int64)
+        answer = links.receive("server0", (5,), torch.int64)
+        mended = answer[:4].clone()
+        mended[P1] = quad._xor([answer, *sums.values()])
+        for j in (2, 3):
+            links.send(Quad.servers[j], mended[P1 : P1 + 1])
+            links.send(Quad.servers[j], torch.cat([mended, sums[j]]))
+        return None
+
+    monkeypatch.setattr(quad.QuadProtocol, "verify", rushing)
+    swaps = {"server1": lambda peer, m: [flipped(m, 0) if peer == "server2" and m.nbytes > 160 else m]}
+    outcomes = cluster.attempt(model[2], cheats=swaps)
+    assert all(isinstance(outcomes[name], ProtocolAbort) for name in ("server2", "server3"))
 
 
 def test_altering_any_message_while_preparing_aborts_then_or_later(model, cluster):
@@ -178,7 +264,7 @@ class Guesser:
 
     def run(self, cluster, inputs, *, errs):
         def cheat(peer, message):
-            swap = peer in ("server1", "server2") and message.nbytes > 64  # seeds and digests are shorter
+            swap = peer in ("server1", "server2") and message.nbytes > 160  # seeds and digests are shorter
             return [flipped(message, 0) if errs and swap else message]
 
         return cluster.attempt(inputs, cheats={self.name: cheat})

@@ -19,8 +19,11 @@ from secinfer.backends.mpc.layers import (
     Convert,
     KeyBitRescale,
     Larger,
+    Layer,
     Release,
     RescaleLayer,
+    Sign,
+    Table,
     Verdict,
 )
 from secinfer.backends.mpc.party import write
@@ -30,12 +33,17 @@ from secinfer.ops.stage import Opcode
 MASKED = Format(Form.MASKED, 14)
 LAYERS = [
     layer
-    for adder, form, result in itertools.product(Adder, Form, [MASKED, Format(Form.FACTOR, 40)])
+    for adder, form, result in [
+        *itertools.product([Adder.RIPPLE], Form, [MASKED, Format(Form.FACTOR, 40)]),
+        (Adder.PREFIX, Form.SUM, Format(Form.FACTOR, 30)),
+    ]
     for layer in (
         RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, True),
         RescaleLayer(adder, Format(form, 28), result, 9, 12, 28, False),
         RescaleLayer(adder, Format(form, 13), result, 0, 13, 13, True),
         KeyBitRescale(adder, Format(form, 28), result, 9, 12, 28, True, 4),
+        Sign(adder, Format(form, 14), result),
+        Table(adder, Format(form, 3), result, -4, ((5, -9, 0, 300, 7, 7, 1, 2), (0, 1, 1, 0, 1, 0, 0, 0))),
         Convert(adder, Format(form, 14), result, -4096),
         Release(adder, Format(form, 14), MASKED, guarded=True),
     )
@@ -53,6 +61,13 @@ INVERTIBLE = {
     Opcode.XOR_AND: (0,),
     Opcode.NOT: (0,),
 }
+
+
+def test_every_kind_of_layer_is_listed():
+    def kinds(base):
+        return {kind for child in base.__subclasses__() for kind in (child, *kinds(child))}
+
+    assert {type(layer) for layer in LAYERS} == kinds(Layer)
 
 
 def unpadded_messages(script):

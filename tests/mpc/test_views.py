@@ -4,7 +4,7 @@ import copy
 import os
 import random
 import threading
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ from secinfer.backends.mpc.script.part import Part
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.ops import aes
 from tests.conformance.plans import Sketch
-from tests.mpc.views import record, small_model
+from tests.mpc.views import Cluster, record, small_model
 
 SAMPLES = 2048
 both = pytest.mark.parametrize("backend", [Trio(), Quad()], ids=str)
@@ -44,7 +44,7 @@ def test_servers_receive_uniform_bytes_of_fixed_lengths(backend):
         assert [(peer, len(m)) for peer, m in zeros[name]] == [(peer, len(m)) for peer, m in randoms[name]]
     for view in (zeros, randoms):
         dealt = 4 if backend.weights == "public" else 0
-        assert max(len(message) for _, message in view["server0"][dealt:]) <= 64, "only seeds and digests"
+        assert max(len(message) for _, message in view["server0"][dealt:]) <= 128, "only seeds and digests"
         assert max(bias(message) for name in backend.servers for _, message in view[name][dealt:]) < 6
 
 
@@ -56,7 +56,7 @@ def test_servers_receive_uniform_bytes_of_fixed_lengths(backend):
 @pytest.mark.usefixtures("seeded")
 def test_no_message_repeats_within_a_call_or_across_calls(backend, name):
     views, _ = record(backend, *small_model(zero=True, samples=SAMPLES), calls=2)
-    long = [m for _, m in views[name] if len(m) > 64]  # several servers send copies of the same digests
+    long = [m for _, m in views[name] if len(m) > 160]  # several servers send copies of the same digests
     words = np.concatenate([m.numpy()[: len(m) // 8 * 8].view(np.uint64) for m in long])
     assert len(words) > 100_000
     assert len(np.unique(words)) == len(words)
@@ -67,7 +67,7 @@ def test_no_message_repeats_within_a_call_or_across_calls(backend, name):
 def test_a_message_stays_uniform_beside_the_one_that_crosses_it(backend):
     views, _ = record(backend, *small_model(zero=True, samples=SAMPLES))
     heard, sent = (
-        [m for peer, m in views[name] if peer == other and len(m) > 64]
+        [m for peer, m in views[name] if peer == other and len(m) > 160]
         for name, other in (("server1", "server2"), ("server2", "server1"))
     )
     assert len(heard) > 10
@@ -123,7 +123,11 @@ def test_each_pair_of_servers_has_a_seed_of_its_own_for_each_call(monkeypatch):
     assert len(seeds) == len(drawn) + 2, "only the last goes to two servers"
 
 
-def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_hash(monkeypatch):
+@both
+@pytest.mark.parametrize("prepared", [False, True])
+def test_no_stream_serves_twice_and_the_range_hash_has_a_fresh_key_that_the_client_lacks(
+    monkeypatch, backend, prepared
+):
     draws = []
 
     def watch(owner, name, keys_and_nonce):
@@ -132,7 +136,8 @@ def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_ha
         def spy(*arguments, **options):
             keys, nonce = keys_and_nonce(*arguments)
             draws.extend(
-                (threading.get_ident(), key.numpy().tobytes(), nonce, name) for key in keys.view(-1, 176)
+                (threading.current_thread().name, key.numpy().tobytes(), nonce, name)
+                for key in keys.view(-1, 176)
             )
             return real(*arguments, **options)
 
@@ -144,13 +149,19 @@ def test_no_stream_serves_twice_and_only_the_online_servers_can_key_the_range_ha
     sketch = Sketch()
     x = sketch.input(9, 20)
     plan = sketch.plan(*(sketch.dense(sketch.rescale(x, 3, kept=8), 2, 4) for _ in range(2)))
-    views, _ = record(Trio(), plan, sketch.weights, sketch.samples(3), calls=2)
-    in_calls = [draw[:3] for draw in draws if draw[0] != threading.get_ident()]
-    assert len(set(in_calls)) == len(in_calls) > 50
-    seeds = [m for peer, m in views["server2"] if peer == "server1" and len(m) == 16]
-    hashed = Counter(key for _, key, _, name in draws if name == "digest")
-    assert sorted(hashed.values()) == [4, 4]  # two calls, each with two servers and two layers
-    assert set(hashed) <= {aes.expand_key(seed).numpy().tobytes() for seed in seeds}
+    cluster = Cluster(backend, plan, sketch.weights)
+    draws.clear()
+    for _ in range(2):
+        cluster.infer(sketch.samples(3), cluster.prepare(3) if prepared else ())
+    assert len({draw[:3] for draw in draws}) == len(draws) > 50
+
+    holders, hashing = defaultdict(set), set()
+    for party, key, _, name in draws:
+        holders[key].add(party)
+        hashing |= {key} if name == "digest" else set()
+    assert len(hashing) == 2 * (3 if prepared else 1)
+    wanted = set(backend.servers) if backend.protocol.verified else {"server1", "server2"}
+    assert all(holders[key] == wanted for key in hashing)
 
 
 def test_a_generator_refuses_to_be_copied():

@@ -5,7 +5,8 @@ import pytest
 import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from secinfer.ops import aes
+from secinfer.ops import aes, stage
+from secinfer.ops.stage import Opcode
 
 pytestmark = pytest.mark.usefixtures("_every_instruction_set")
 
@@ -49,3 +50,26 @@ def test_digest_is_the_inner_product_in_the_field(dtype, size):
         for (word,), (key,) in pairs:
             expected ^= field_product(word, key)
         assert digest % 2**64 == expected
+
+
+@pytest.mark.parametrize("word_bits", [32, 64])
+def test_a_stages_digest_is_the_inner_product_of_its_rows_with_each_units_stream(word_bits):
+    """Two units of two and a half tiles, with three rows an element."""
+    rows, draw, row = 3, 5, stage.row_bytes(2560, word_bits)
+    data, second = random.Random(word_bits).randbytes(2 * rows * row), bytes(reversed(KEY))
+    program = [[Opcode.READ, 0, 0, rows, 0, rows, 0, 0], [Opcode.DIGEST, 0, 0, rows, draw, 0, 0, 0]]
+    keys = torch.stack([aes.expand_key(torch.tensor(list(key), dtype=torch.uint8)) for key in (KEY, second)])
+    buffer = torch.tensor(list(data), dtype=torch.uint8)
+    (digest,) = stage.run_stage(
+        torch.tensor(program, dtype=torch.int32), [buffer], keys, 7, 2560, word_bits, [0]
+    )
+
+    expected, words = 0, iter(struct.unpack(f"<{len(data) // 8}Q", data))
+    for key in (KEY, second):
+        cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+        for at in range(3 * rows):
+            blocks = (struct.pack("<QQ", 8 * ((draw << 37) + at) + block, 7) for block in range(8))
+            stream = struct.unpack("<16Q", cipher.update(b"".join(blocks)))
+            for factor in stream[: 16 if at < 2 * rows else 8]:
+                expected ^= field_product(next(words), factor)
+    assert digest.item() % 2**64 == expected

@@ -16,7 +16,6 @@ from secinfer.backends.mpc.protocol import Protocol, Transfer
 from secinfer.backends.mpc.script.timetable import Route
 from secinfer.backends.mpc.setting import PREPARED_BATCH, Setting
 from secinfer.backends.mpc.steps import Steps
-from secinfer.backends.mpc.tape import tape_bytes
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.ops.aes import ROUND_KEY_BYTES
 from secinfer.ops.devices import CPU
@@ -73,7 +72,7 @@ def prepared_bytes(setting: Setting) -> dict[str, int]:
     dealt, stored = dealt_sizes(setting), {CLIENT: SEED_BYTES}
     for party, name in enumerate(setting.protocol.servers):
         keys = ROUND_KEY_BYTES * len(setting.protocol.groups_of(party))
-        kept = released_bytes(setting) if party == P0 else tape_bytes(dealt[party])
+        kept = released_bytes(setting) if party == P0 else sum(dealt[party])
         stored[name] = keys + SEED_BYTES * (party in setting.dealers) + kept
     return stored
 

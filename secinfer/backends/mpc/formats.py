@@ -19,6 +19,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from secinfer.errors import PrecisionError
 from secinfer.ops.ring import ring_for
 from secinfer.plan.program import (
     Add,
@@ -85,6 +86,10 @@ def choose_formats(plan: Plan, *, public_weights: bool, masked_summands: bool) -
     for at, step in reversed(list(enumerate(steps))):
         for source in step.sources:
             bits[source] = max(bits[source], _bits_read(step, steps[source], bits[at]))
+            if bits[source] >= 64:
+                raise PrecisionError(
+                    f"The step at {step.where} needs more than a share's 63 bits. Pass a larger tolerance."
+                )
 
     factors = {source for step in steps if _multiplies(step, public_weights) for source in step.sources}
     while True:

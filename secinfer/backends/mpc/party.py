@@ -41,9 +41,10 @@ class Party:
     def digest(self, alarms: Sequence[Tensor], so_far: Tensor) -> Tensor:
         """Fold a layer's alarms into each sample's digest, under a key that the client never sees."""
         nonce = self._next_nonce()
-        for words in alarms:  # none at Trio's dealer
-            so_far = so_far ^ aes.digest(words, self._range_keys, nonce)
-        return so_far
+        if not alarms:  # as at Trio's dealer
+            return so_far
+        (words,) = alarms  # under one nonce, two equal alarms would cancel
+        return so_far ^ aes.digest(words, self._range_keys, nonce)
 
     def add_public(self, masked: Tensor, constant: Tensor) -> Tensor:
         return masked + public_share(constant, Form.MASKED, self.number)

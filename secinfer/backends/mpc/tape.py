@@ -8,10 +8,6 @@ from torch import Tensor
 from secinfer.net.links import Links
 
 
-def tape_bytes(sizes: Sequence[int]) -> int:
-    return sum(sizes)
-
-
 def record(links: Links, dealer: str, sizes: Sequence[int], samples: int) -> list[Tensor]:
     """A tape for each sample. `sizes` gives a sample's part of each of the dealer's coming messages."""
     tapes, position = [torch.empty(sum(sizes), dtype=torch.uint8) for _ in range(samples)], 0

@@ -75,31 +75,37 @@ class QuadProtocol(Protocol):
         return partial(self._compare, common=common, what="shares of the weights", offline=True)
 
     def agree(self, links: Links) -> list[Tensor]:
-        """A seed is the hash of a part from each member, so no one member chooses it."""
+        """A seed is the hash of a part from each member. Each commits to its part before it sees another."""
         party = self.servers.index(links.name)
-        groups, peers = self.groups_of(party), WITHOUT[party]
+        groups = self.groups_of(party)
+        common = {peer: [group for group in groups if peer in group] for peer in WITHOUT[party]}
         parts = {(group, party): fresh_seed() for group in groups}
-        common = {peer: [group for group in groups if peer in group] for peer in peers}
-        heard = links.exchange(
-            {
-                self.servers[peer]: torch.cat([parts[group, party] for group in common[peer]])
-                for peer in peers
-            },
-            {self.servers[peer]: SEED_BYTES * len(common[peer]) for peer in peers},
-            offline=True,
-        )
-        for peer in peers:
-            for group, part in zip(common[peer], heard[self.servers[peer]].split(SEED_BYTES), strict=True):
-                parts[group, peer] = part
-        seeds = {
-            group: _fingerprint([parts[group, member] for member in group])[:SEED_BYTES] for group in groups
+        commitments = {key: _commitment(*key, part) for key, part in parts.items()}
+
+        sends = {peer: [commitments[group, party] for group in common[peer]] for peer in common}
+        for peer, heard in self._swap(links, sends, offline=True).items():
+            commitments |= {(group, peer): x for group, x in zip(common[peer], heard, strict=True)}
+
+        # With its parts, each says what commitments it has, so that all members end with the same seed.
+        echoes = {
+            peer: _fingerprint([commitments[group, member] for group in common[peer] for member in group])
+            for peer in common
         }
-        self._compare(links, {group: [seed] for group, seed in seeds.items()}, "seeds", offline=True)
-        return list(seeds.values())
+        sends = {peer: [echoes[peer], *(parts[group, party] for group in common[peer])] for peer in common}
+        for peer, (echo, *heard) in self._swap(links, sends, offline=True).items():
+            opened = {(group, peer): part for group, part in zip(common[peer], heard, strict=True)}
+            kept = all(torch.equal(_commitment(*key, part), commitments[key]) for key, part in opened.items())
+            if not (kept and torch.equal(echo, echoes[peer])):
+                raise ProtocolAbort(f"its seeds do not agree with {self.servers[peer]}'s")
+            parts |= opened
+        return [_fingerprint([parts[group, member] for member in group])[:SEED_BYTES] for group in groups]
 
     def agreement_traffic(self) -> list[list[Transfer]]:
-        parts = [Transfer(*pair, SEED_BYTES, True) for group in self.groups for pair in self._pairs(group)]
-        return [parts, *self.confirmation_traffic(ALL, offline=True)]
+        commitments, parts = (
+            [Transfer(*pair, size, True) for group in self.groups for pair in self._pairs(group)]
+            for size in (FINGERPRINT_BYTES, SEED_BYTES)
+        )
+        return [commitments, parts + self.confirmation_traffic(ALL, offline=True)[0]]
 
     def confirm(self, links: Links, group: Group, tensors: Sequence[Tensor], *, offline: bool) -> None:
         self._compare(links, {group: tensors}, "shares from the client", offline=offline)
@@ -120,16 +126,15 @@ class QuadProtocol(Protocol):
             j: aes.keystream(keys[WITHOUT[j]], 0, len(ALL) * _DIGEST_BYTES).view(torch.int64) for j in peers
         }
         masked = {party: _xor([*digests, *(pads[j][party : party + 1] for j in peers)])}
-        masked |= self._broadcast(links, dict.fromkeys(peers, masked[party]))
+        for peer, (word,) in self._swap(links, {j: [masked[party]] for j in peers}, offline=False).items():
+            masked[peer] = word
 
-        published = [masked[i] for i in ALL]
+        published = torch.cat([masked[i] for i in ALL])
         sums = {j: _xor([pads[j][:j], pads[j][j + 1 :]]) for j in peers}
-        heard = self._broadcast(links, {j: torch.cat([*published, sums[j]]) for j in peers})
-        first, *copies = heard.values()
-        consistent = torch.equal(first[:-1], torch.cat(published)) and all(
-            torch.equal(first, x) for x in copies
-        )
-        if not consistent or _xor([first, *sums.values()]).item():
+        answers = self._swap(links, {j: [published, sums[j]] for j in peers}, offline=False).values()
+        _, lacking = next(iter(answers))
+        consistent = all(torch.equal(echo, published) and torch.equal(pad, lacking) for echo, pad in answers)
+        if not consistent or _xor([published, lacking, *sums.values()]).item():
             raise ProtocolAbort("the servers' checks on each other failed, so one of them has deviated")
 
     def verification_traffic(self) -> list[list[Transfer]]:
@@ -138,11 +143,16 @@ class QuadProtocol(Protocol):
             for words in (1, len(ALL) + 1)
         ]
 
-    def _broadcast(self, links: Links, words: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        """Send each of those parties its words, and hear as many from it."""
-        sends = {self.servers[peer]: x for peer, x in words.items()}
-        heard = links.exchange(sends, {name: x.nbytes for name, x in sends.items()})
-        return {peer: heard[self.servers[peer]].view(torch.int64) for peer in words}
+    def _swap(
+        self, links: Links, sends: Mapping[int, Sequence[Tensor]], *, offline: bool
+    ) -> dict[int, list[Tensor]]:
+        """Send each of those parties its flat tensors of one type, and hear the like from it."""
+        joined = {self.servers[peer]: torch.cat(list(tensors)) for peer, tensors in sends.items()}
+        heard = links.exchange(joined, {name: x.nbytes for name, x in joined.items()}, offline=offline)
+        return {
+            peer: list(heard[self.servers[peer]].view(tensors[0].dtype).split([len(x) for x in tensors]))
+            for peer, tensors in sends.items()
+        }
 
     def _compare(
         self, links: Links, common: Mapping[Group, Sequence[Tensor]], what: str, *, offline: bool
@@ -164,6 +174,10 @@ class QuadProtocol(Protocol):
 
 def _seed_name(lacking: int) -> str:
     return f"seed{lacking}"
+
+
+def _commitment(group: Group, member: int, part: Tensor) -> Tensor:
+    return _fingerprint([torch.tensor([member, len(group), *group], dtype=torch.uint8), part])
 
 
 def _fingerprint(tensors: Sequence[Tensor]) -> Tensor:
