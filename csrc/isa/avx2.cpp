@@ -35,7 +35,8 @@ struct Dot : HalvesDot<32, 6> {
 
 }  // namespace
 
-const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>>, kRingKernels<WideRing>};
+const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>>, kRingKernels<WideRing>,
+                                 &kAvx2Transform};
 const DigitKernels kAvx2Digits = kDigitKernels<Dot>;
 
 }  // namespace secinfer

@@ -10,6 +10,7 @@
 
 #include "garbling/job.h"
 #include "jobs.h"
+#include "kernels/transform_table.h"
 #include "macros.h"
 
 namespace secinfer {
@@ -27,6 +28,7 @@ struct RingKernels {
 
 struct VectorKernels {
   RingKernels ring32, ring64;
+  const TransformKernels* transform;
 };
 
 constexpr int kEncryptedBlocks = 16;

@@ -22,7 +22,12 @@ SECINFER_INLINE uint64_t high_word(Wide x) {
   return static_cast<uint64_t>(x >> 64);
 }
 
-// A public residue with its quotient, for Shoup's multiplication.
+// Shoup's product, where `quotient` is value * 2^64 / q. It is below 2q, for any x.
+SECINFER_INLINE uint64_t shoup(uint64_t x, uint64_t value, uint64_t quotient, uint64_t q) {
+  return x * value - high_word(Wide{x} * quotient) * q;
+}
+
+// A public residue with its quotient.
 struct Factor {
   uint64_t value = 0, quotient = 0;
 
@@ -30,10 +35,7 @@ struct Factor {
   Factor(uint64_t residue, uint64_t q)
       : value(residue), quotient(static_cast<uint64_t>((Wide{residue} << 64) / q)) {}
 
-  // Below 2q, for any x.
-  SECINFER_INLINE uint64_t times(uint64_t x, uint64_t q) const {
-    return x * value - high_word(Wide{x} * quotient) * q;
-  }
+  SECINFER_INLINE uint64_t times(uint64_t x, uint64_t q) const { return shoup(x, value, quotient, q); }
 };
 
 struct Modulus {

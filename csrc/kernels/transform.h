@@ -1,124 +1,138 @@
-// The number-theoretic transform modulo X^degree + 1, with SEAL's root and order, and Harvey's lazy
-// reduction.
+// The number-theoretic transform in SEAL's order, two layers a pass, with Harvey's lazy reduction.
+//
+// `Lanes` has a vector V of one or four words, with `splat`, `fold` as in modular.h, `transpose`, and
+// `times`, which is Shoup's product but need only be below 4q.
 #pragma once
 
-#include <algorithm>
-#include <vector>
-
-#include "kernels/modular.h"
+#include "kernels/transform_table.h"
+#include "kernels/vector.h"
 
 namespace secinfer {
 namespace {
 
-class Transform {
- public:
-  // The least primitive root of unity of order 2 * degree, or 0 if none is found.
-  static uint64_t find_root(const Modulus& m, int64_t degree) {
-    if ((m.q - 1) % (2 * degree) != 0) return 0;
-    for (uint64_t base = 2; base < 1000; ++base) {
-      uint64_t root = m.power(base, (m.q - 1) / (2 * degree)), least = root;
-      if (m.power(root, degree) != m.q - 1) continue;
-      const uint64_t square = m.product(root, root);
-      for (int64_t i = 0; i < degree; ++i) least = std::min(least, root = m.product(root, square));
-      return least;
-    }
-    return 0;
+template <class Lanes>
+struct Butterflies {
+  using V = typename Lanes::V;
+  static constexpr int64_t kLanes = sizeof(V) / sizeof(uint64_t);
+
+  struct Root {
+    V value, quotient;
+  };
+
+  V q, four, eight;  // multiples of q
+
+  SECINFER_INLINE explicit Butterflies(uint64_t prime)
+      : q(Lanes::splat(prime)), four(Lanes::splat(4 * prime)), eight(Lanes::splat(8 * prime)) {}
+
+  static SECINFER_INLINE Root one_root(const RootTable& table, int which, int64_t block) {
+    return {Lanes::splat(table.values[which][block]), Lanes::splat(table.quotients[which][block])};
   }
 
-  Transform(const Modulus& m, int64_t degree, uint64_t root)
-      : q_(m.q), degree_(degree), scale_(m.inverse(degree), m.q), roots_(degree), inverses_(degree) {
-    const uint64_t inverse_root = m.inverse(root);
-    uint64_t power = 1, inverse_power = 1;
-    for (int64_t i = 0; i < degree; ++i) {
-      int64_t reversed = 0;
-      for (int64_t bit = 1; bit < degree; bit *= 2) reversed = 2 * reversed + ((i & bit) != 0 ? 1 : 0);
-      roots_[reversed] = Factor(power, q_);
-      inverses_[reversed] = Factor(inverse_power, q_);
-      power = m.product(power, root);
-      inverse_power = m.product(inverse_power, inverse_root);
-    }
+  static SECINFER_INLINE Root next_roots(const RootTable& table, int which, int64_t block) {
+    return {load<V>(table.values[which] + block), load<V>(table.quotients[which] + block)};
   }
 
-  // From `length` residues, a power of two, to `degree` values below 12q. The other coefficients are zero,
-  // so the first layers only copy.
-  void forward(uint64_t* x, int64_t length) const {
-    for (int64_t at = length; at < degree_; at += length) std::copy_n(x, length, x + at);
-    int64_t blocks = degree_ / length;
-    if (__builtin_ctzll(length) % 2 != 0) {
-      for (int64_t block = 0; block < blocks; ++block) {
-        uint64_t* part = x + block * length;
-        const Factor root = roots_[blocks + block];
-        for (int64_t i = 0; i < length / 2; ++i) spread(part[i], part[i + length / 2], root, q_);
-      }
-      blocks *= 2;
-    }
-    for (; 4 * blocks < degree_; blocks *= 4) forward_twice(x, blocks, degree_ / blocks / 4);
-    if (blocks < degree_) forward_twice(x, blocks, 1);
-  }
-
-  // From residues to residues.
-  void inverse(uint64_t* x) const {
-    const uint64_t q = q_;
-    inverse_twice(x, degree_ / 4, 1);
-    int64_t gap = 4;
-    for (; 4 * gap <= degree_; gap *= 4) inverse_twice(x, degree_ / gap / 4, gap);
-    if (gap < degree_)
-      for (int64_t i = 0; i < gap; ++i) gather(x[i], x[i + gap], inverses_[1], 4 * q, q);
-    const Factor scale = scale_;
-    for (int64_t i = 0, count = degree_; i < count; ++i) x[i] = fold(scale.times(x[i], q), q);
-  }
-
- private:
-  // Cooley and Tukey's butterfly. Both results are below x + 2q.
-  static SECINFER_INLINE void spread(uint64_t& x, uint64_t& y, Factor root, uint64_t q) {
-    const uint64_t turned = root.times(y, q);
-    y = x + 2 * q - turned;
+  // Cooley and Tukey's. Both results are below x + 4q.
+  SECINFER_INLINE void spread(V& x, V& y, const Root& root) const {
+    const V turned = Lanes::times(y, root.value, root.quotient, q);
+    y = x + four - turned;
     x += turned;
   }
 
-  // Gentleman and Sande's, for values below `bound`, a multiple of q. It leaves y below 2q.
-  static SECINFER_INLINE void gather(uint64_t& x, uint64_t& y, Factor root, uint64_t bound, uint64_t q) {
-    const uint64_t difference = x + bound - y;
+  // Gentleman and Sande's, for values below `bound`, a multiple of q. It leaves y below 4q.
+  SECINFER_INLINE void join(V& x, V& y, const Root& root, V bound) const {
+    const V difference = x + bound - y;
     x += y;
-    y = root.times(difference, q);
+    y = Lanes::times(difference, root.value, root.quotient, q);
   }
 
-  // Two layers in one pass. Values stay below 12q.
-  SECINFER_INLINE void forward_twice(uint64_t* x, int64_t blocks, int64_t gap) const {
-    const uint64_t q = q_;
-    const Factor* roots = roots_.data();
+  // From below 4q.
+  SECINFER_INLINE V reduce(V x) const { return Lanes::fold(Lanes::fold(x, q + q), q); }
+
+  // Two layers on a block's quarters. Forward, values stay below 16q, and backward below 4q.
+  template <bool kForward>
+  SECINFER_INLINE void twice(V (&x)[4], const Root& whole, const Root& left, const Root& right) const {
+    if constexpr (kForward) {
+      x[0] = Lanes::fold(x[0], eight), x[1] = Lanes::fold(x[1], eight);
+      spread(x[0], x[2], whole), spread(x[1], x[3], whole);
+      spread(x[0], x[1], left), spread(x[2], x[3], right);
+    } else {
+      join(x[0], x[1], left, four), join(x[2], x[3], right, four);
+      join(x[0], x[2], whole, eight), join(x[1], x[3], whole, four);
+      x[0] = Lanes::fold(Lanes::fold(x[0], eight), four), x[1] = Lanes::fold(x[1], four);
+    }
+  }
+
+  // Blocks whose quarters are `gap` long, at least a vector.
+  template <bool kForward>
+  SECINFER_INLINE void wide_pass(const RootTable& table, uint64_t* x, int64_t blocks, int64_t gap) const {
     for (int64_t block = blocks; block < 2 * blocks; ++block, x += 4 * gap) {
-      for (int64_t i = 0; i < gap; ++i) {
-        uint64_t a = fold(x[i], 8 * q), b = x[i + gap], c = x[i + 2 * gap], d = x[i + 3 * gap];
-        spread(a, c, roots[block], q);
-        spread(b, d, roots[block], q);
-        spread(a, b, roots[2 * block], q);
-        spread(c, d, roots[2 * block + 1], q);
-        x[i] = a, x[i + gap] = b, x[i + 2 * gap] = c, x[i + 3 * gap] = d;
+      const Root whole = one_root(table, 0, block), left = one_root(table, 1, block),
+                 right = one_root(table, 2, block);
+      for (int64_t i = 0; i < gap; i += kLanes) {
+        V quarters[4];
+        SECINFER_UNROLL for (int k = 0; k < 4; ++k) quarters[k] = load<V>(x + i + k * gap);
+        twice<kForward>(quarters, whole, left, right);
+        SECINFER_UNROLL for (int k = 0; k < 4; ++k) store(x + i + k * gap, quarters[k]);
       }
     }
   }
 
-  // Likewise. Values stay below 4q.
-  SECINFER_INLINE void inverse_twice(uint64_t* x, int64_t blocks, int64_t gap) const {
-    const uint64_t q = q_;
-    const Factor* roots = inverses_.data();
-    for (int64_t block = blocks; block < 2 * blocks; ++block, x += 4 * gap) {
-      for (int64_t i = 0; i < gap; ++i) {
-        uint64_t a = x[i], b = x[i + gap], c = x[i + 2 * gap], d = x[i + 3 * gap];
-        gather(a, b, roots[2 * block], 4 * q, q);
-        gather(c, d, roots[2 * block + 1], 4 * q, q);
-        gather(a, c, roots[block], 8 * q, q);
-        gather(b, d, roots[block], 2 * q, q);
-        x[i] = fold(fold(a, 8 * q), 4 * q), x[i + gap] = b, x[i + 2 * gap] = c, x[i + 3 * gap] = d;
-      }
+  // Blocks of four values, one in each lane.
+  template <bool kForward>
+  SECINFER_INLINE void narrow_pass(const RootTable& table, uint64_t* x, int64_t blocks) const {
+    for (int64_t block = blocks; block < 2 * blocks; block += kLanes, x += 4 * kLanes) {
+      V quarters[4];
+      SECINFER_UNROLL for (int k = 0; k < 4; ++k) quarters[k] = load<V>(x + k * kLanes);
+      Lanes::transpose(quarters);
+      twice<kForward>(quarters, next_roots(table, 0, block), next_roots(table, 1, block),
+                      next_roots(table, 2, block));
+      Lanes::transpose(quarters);
+      SECINFER_UNROLL for (int k = 0; k < 4; ++k) store(x + k * kLanes, quarters[k]);
     }
   }
 
-  uint64_t q_;
-  int64_t degree_;
-  Factor scale_;
-  std::vector<Factor> roots_, inverses_;
+  static void forward(const TransformTable& table, uint64_t* x, int64_t length, bool reduced) {
+    const Butterflies self(table.q);
+    const RootTable roots = table.roots;
+    const int64_t degree = table.degree;
+    // The first layers meet only zeros, and so copy.
+    for (int64_t at = length; at < degree; at += length) std::memcpy(x + at, x, length * sizeof *x);
+    int64_t blocks = degree / length;
+    if (__builtin_ctzll(length) % 2 != 0) {
+      for (int64_t block = 0; block < blocks; ++block) {
+        const Root root = one_root(roots, 0, blocks + block);
+        for (uint64_t *low = x + block * length, *end = low + length / 2; low < end; low += kLanes) {
+          V a = load<V>(low), b = load<V>(low + length / 2);
+          self.spread(a, b, root);
+          store(low, a), store(low + length / 2, b);
+        }
+      }
+      blocks *= 2;
+    }
+    for (; 4 * blocks < degree; blocks *= 4) self.wide_pass<true>(roots, x, blocks, degree / blocks / 4);
+    self.narrow_pass<true>(roots, x, blocks);
+    for (int64_t i = 0; reduced && i < degree; i += kLanes)
+      store(x + i, self.reduce(Lanes::fold(Lanes::fold(load<V>(x + i), self.eight), self.four)));
+  }
+
+  static void inverse(const TransformTable& table, uint64_t* x) {
+    const Butterflies self(table.q);
+    const RootTable roots = table.inverse_roots;
+    const int64_t degree = table.degree;
+    self.narrow_pass<false>(roots, x, degree / 4);
+    int64_t gap = 4;
+    for (; 4 * gap <= degree; gap *= 4) self.wide_pass<false>(roots, x, degree / gap / 4, gap);
+    const Root last = one_root(roots, 0, 1),
+               scale{Lanes::splat(table.scale), Lanes::splat(table.scale_quotient)};
+    for (int64_t i = 0; gap < degree && i < gap; i += kLanes) {
+      V a = load<V>(x + i), b = load<V>(x + i + gap);
+      self.join(a, b, last, self.four);
+      store(x + i, a), store(x + i + gap, b);
+    }
+    for (int64_t i = 0; i < degree; i += kLanes)
+      store(x + i, self.reduce(Lanes::times(load<V>(x + i), scale.value, scale.quotient, self.q)));
+  }
 };
 
 }  // namespace

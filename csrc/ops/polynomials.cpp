@@ -1,37 +1,17 @@
 // Polynomials modulo X^degree + 1, as residues in SEAL's layout: transforms, products and noise.
-#include <map>
-#include <mutex>
-
-#include "kernels/transform.h"
 #include "ops/moduli.h"
+#include "ops/transform_tables.h"
 
 namespace secinfer {
 namespace {
 
-constexpr int64_t kTransformCycles = 24;  // for each coefficient
-
-std::vector<const Transform*> transforms(const std::vector<Modulus>& moduli, int64_t degree) {
-  STD_TORCH_CHECK(degree >= 4 && (degree & (degree - 1)) == 0, "the degree must be a power of two");
-  static std::mutex mutex;
-  static std::map<std::pair<uint64_t, int64_t>, Transform> known;
-  const std::scoped_lock lock(mutex);
-  std::vector<const Transform*> found;
-  for (const Modulus& m : moduli) {
-    auto entry = known.find({m.q, degree});
-    if (entry == known.end()) {
-      const uint64_t root = Transform::find_root(m, degree);
-      STD_TORCH_CHECK(root != 0, "a modulus must be a prime that is 1 modulo twice the degree");
-      entry = known.try_emplace({m.q, degree}, m, degree, root).first;
-    }
-    found.push_back(&entry->second);
-  }
-  return found;
-}
+constexpr int64_t kTransformCycles = 12;  // for each coefficient
 
 Tensor transform(const Tensor& x, const std::vector<int64_t>& primes, bool inverse) {
   const std::vector<Modulus> moduli = read_moduli(primes);
   const int64_t degree = check_residues(x, moduli);
-  const std::vector<const Transform*> tables = transforms(moduli, degree);
+  const std::vector<TransformTable> tables = transform_tables(moduli, degree);
+  const TransformKernels& kernels = *instruction_set().vector.transform;
   Tensor output = allocate(shape_of(x), ScalarType::Long);
   const uint64_t* in = words_of(x);
   uint64_t* out = words_of(output);
@@ -39,20 +19,14 @@ Tensor transform(const Tensor& x, const std::vector<int64_t>& primes, bool inver
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       uint64_t* values = out + row * degree;
       std::copy_n(in + row * degree, degree, values);
-      const Transform& table = *tables[row % moduli.size()];
-      if (inverse) {
-        table.inverse(values);
-        continue;
-      }
-      table.forward(values, degree);
-      const Modulus m = moduli[row % moduli.size()];
-      for (int64_t i = 0; i < degree; ++i) values[i] = m.of_word(values[i]);
+      const TransformTable& table = tables[row % tables.size()];
+      inverse ? kernels.inverse(table, values) : kernels.forward(table, values, degree, true);
     }
   });
   return output;
 }
 
-// A residue times a value below 12q is below 2^124 * 3/4, so this many and a residue fit 128 bits.
+// This many products of a residue and a value below 16q, and one more residue, fit 128 bits.
 constexpr int64_t kTermsAtOnce = 16;
 
 // sums = (first ? 0 : sums) + the sum over t of x[t * stride] * weights[t * degree], element by element.
@@ -79,7 +53,7 @@ void accumulate(Modulus m, const uint64_t* x, int64_t stride, const uint64_t* we
 // The least power of two above every position.
 int64_t length_for(const Tensor& positions, int64_t degree) {
   const uint64_t* places = words_of(positions);
-  int64_t length = 1;
+  int64_t length = kLeastDegree;
   for (int64_t i = 0, count = positions.numel(); i < count; ++i) {
     STD_TORCH_CHECK(places[i] < static_cast<uint64_t>(degree), "a position must be below the degree");
     while (static_cast<int64_t>(places[i]) >= length) length *= 2;
@@ -96,7 +70,8 @@ Tensor multiply_accumulate(const Tensor& x, const Tensor& weights, const Tensor&
                   "the weights do not match the polynomials and the positions");
   const int64_t rows = x.size(0), terms = x.size(1), outputs = weights.size(0), size = weights.size(2);
   const int64_t length = length_for(positions, degree);
-  const std::vector<const Transform*> tables = transforms(moduli, degree);
+  const std::vector<TransformTable> tables = transform_tables(moduli, degree);
+  const TransformKernels& kernels = *instruction_set().vector.transform;
   Tensor output = allocate({rows, outputs, count, degree}, ScalarType::Long);
   const uint64_t *in = words_of(x), *given = words_of(weights), *places = words_of(positions);
   uint64_t* out = words_of(output);
@@ -114,7 +89,7 @@ Tensor multiply_accumulate(const Tensor& x, const Tensor& weights, const Tensor&
           std::fill_n(polynomial, length, 0);
           for (int64_t i = 0; i < size; ++i)
             polynomial[places[i]] = m.of_signed(static_cast<int64_t>(values[i]));
-          tables[prime]->forward(polynomial, length);
+          kernels.forward(tables[prime], polynomial, length, false);
         }
         for (int64_t row = 0; row < rows; ++row) {
           accumulate(m, in + ((row * terms + first) * count + prime) * degree, count * degree, scratch, some,

@@ -60,6 +60,7 @@ def test_the_byte_layout_is_seals():
         assert ours[56:] == theirs[56 : len(ours)]  # SEAL lists the absent keys after it too
 
 
+@pytest.mark.usefixtures("_every_instruction_set")
 def test_the_transform_is_seals():
     context = seal_context(SCHEME)
     parts = polynomials.to_residues(VALUES.repeat(2, 3, 1), SCHEME.primes)

@@ -27,7 +27,8 @@ def residues(values, shape, primes=PRIMES):
     return table.view(*shape, -1).transpose(-1, -2).contiguous()
 
 
-@pytest.mark.parametrize(("degree", "length"), [(4, 1), (8, 2), (16, 16), (32, 5), (32, 32), (1024, 3)])
+@pytest.mark.parametrize(("degree", "length"), [(16, 1), (32, 5), (32, 32), (64, 64), (128, 30), (1024, 3)])
+@pytest.mark.usefixtures("_every_instruction_set")
 def test_products_are_modulo_the_degree_plus_one(degree, length):
     terms, source = 19, random.Random(degree)
     values, x = draw((1, terms, degree))
@@ -93,7 +94,7 @@ def test_noise_has_its_law():
     assert polynomials.small_noise(words, ternary=True).tolist() == thirds
 
 
-X = draw((2, 2, 8))[1]
+X = draw((2, 2, 16))[1]
 CALLS = {
     "transform": (X, PRIMES, False),
     "multiply_accumulate": (X, torch.ones(3, 2, 2, dtype=torch.int64), torch.tensor([0, 7]), PRIMES),
@@ -114,11 +115,11 @@ def test_opcheck(name):
     ("name", "position", "value"),
     [
         ("transform", 0, X.int()),
-        ("transform", 0, X[..., :6].contiguous()),
+        ("transform", 0, X[..., :8].contiguous()),
         ("transform", 1, PRIMES[:2]),
         ("transform", 1, [*PRIMES[:2], 19]),
         ("multiply_accumulate", 1, torch.ones(3, 1, 2, dtype=torch.int64)),
-        ("multiply_accumulate", 2, torch.tensor([0, 8])),
+        ("multiply_accumulate", 2, torch.tensor([0, 16])),
         ("multiply_accumulate", 2, torch.tensor([-1, 0])),
         ("multiply_add", 1, X[0, 0, :, :4].contiguous()),
         ("multiply_add", 2, X[0]),
