@@ -29,6 +29,7 @@ class _Exchange:
     channel: int
     unsent: set[str]
     unheard: set[str]
+    changed: threading.Condition  # its own, or each message would wake every thread
     heard: dict[str, Frame] = field(default_factory=dict)
 
     @property
@@ -40,7 +41,7 @@ class Switchboard:
     def __init__(self, streams: Mapping[str, Stream], silence: float) -> None:
         self._streams, self._silence = streams, silence
         self._count = self._most_bytes = 0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
         self._failure: BaseException | None = None
         self._pumping = False
         self._exchanges: dict[int, _Exchange] = {}
@@ -58,12 +59,12 @@ class Switchboard:
         self._count, self._most_bytes = max(self._count, count), max(self._most_bytes, most_bytes)
 
     def exchange(self, channel: int, sends: Mapping[str, Frame], receives: set[str]) -> dict[str, Frame]:
-        exchange = _Exchange(channel, set(sends), receives)
+        exchange = _Exchange(channel, set(sends), receives, threading.Condition(self._lock))
         try:
-            with self._changed:
+            with self._lock:
                 if not self._failure:
                     self._post(exchange, sends)
-                self._changed.wait_for(lambda: self._failure or not (exchange.silent and self._pumping))
+                exchange.changed.wait_for(lambda: self._failure or not (exchange.silent and self._pumping))
                 if self._failure:
                     raise self._failure
                 if not exchange.silent:
@@ -77,9 +78,10 @@ class Switchboard:
 
     def fail(self, error: BaseException) -> None:
         """Make every exchange raise, now and from now on."""
-        with self._changed:
+        with self._lock:
             self._failure = self._failure or error
-            self._changed.notify_all()
+            for exchange in self._exchanges.values():
+                exchange.changed.notify()
             self._ring()
 
     def close(self) -> None:
@@ -105,12 +107,13 @@ class Switchboard:
                 if self._readers.get(peer) not in self._tasks.waiting and self._awaited(peer):
                     self._readers[peer] = self._read(peer)
                     self._tasks.advance(self._readers[peer])
-            with self._changed:
+            with self._lock:
                 if self._failure:
                     raise self._failure
                 if not own.silent:
                     self._pumping = False
-                    self._changed.notify_all()
+                    if heir := next((other for other in self._exchanges.values() if other.silent), None):
+                        heir.changed.notify()
                     return
             if not self._tasks.step(self._silence):
                 raise frames.silent(own.silent, self._silence)
@@ -119,19 +122,19 @@ class Switchboard:
         while self._outgoing[peer]:
             exchange, frame = self._outgoing[peer].popleft()
             yield from frames.write(self._streams[peer], peer, frame)
-            with self._changed:
+            with self._lock:
                 exchange.unsent.remove(peer)
                 self._wake(exchange)
 
     def _read(self, peer: str) -> Task:
         def admit(channel: int, size: int) -> None:
-            with self._changed:
+            with self._lock:
                 self._early_bytes[peer] += size + _FRAME_BYTES
                 if not 1 <= channel <= self._count or self._early_bytes[peer] > self._most_bytes:
                     raise ProtocolAbort(f"{peer} sent too much, or on a channel that is not in use")
 
         def deliver(frame: Frame) -> None:
-            with self._changed:
+            with self._lock:
                 self._early[peer, frame.channel].append(frame)
                 self._hand_over(peer, frame.channel)
 
@@ -139,7 +142,7 @@ class Switchboard:
             yield from frames.read(self._streams[peer], peer, admit, deliver)
 
     def _awaited(self, peer: str) -> bool:
-        with self._changed:
+        with self._lock:
             return any(peer in exchange.unheard for exchange in self._exchanges.values())
 
     def _hand_over(self, peer: str, channel: int) -> None:
@@ -152,7 +155,7 @@ class Switchboard:
 
     def _wake(self, exchange: _Exchange) -> None:
         if not exchange.silent:
-            self._changed.notify_all()
+            exchange.changed.notify()
 
     def _ring(self) -> None:
         """Bring the pumping thread out of its wait."""
