@@ -44,7 +44,7 @@ def polynomial(y: Any) -> Any:
 
 
 def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
-    """The whole layer, garbled and evaluated a few rows at a time, with every result checked."""
+    """The whole layer, a few rows at a time, with every result checked. Each part counts as the median."""
     weights = torch.randint(-(1 << bits - 1), 1 << bits - 1, (FILTERS, KERNEL**2))
     image = torch.zeros(SIDE, SIDE, dtype=torch.int64)
     image[::KERNEL, ::KERNEL] = 1  # one pixel in each window, so that no result leaves its bits
@@ -63,22 +63,25 @@ def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
             sum(function(int(v)) * int(n) for v, n in zip(values, counts, strict=True)) % modulus
         )
 
-    # Outputs are bits, so a layer that ends in residues gives only their sum, for one more decomposition.
-    function, expected, ends_in_residues = {
-        "pure Boolean": (lambda *x: relu(convolve(*x)), torch.relu, False),
+    def corners(x: Any) -> Any:
+        return x.reshape(-1)[WINDOWS[:, :1].expand(-1, FILTERS)]
+
+    # Each with its result in the clear. Outputs are bits, so a layer that ends in residues gives only their
+    # sum, for one more decomposition.
+    function, expected = {
+        "pure Boolean": (lambda *x: relu(convolve(*x)), lambda x: convolve(x).relu()),
         "full convert": (
             lambda *x: to_residues(relu(to_bits(in_residues(*x), bits))).sum(),
-            lambda y: total(y.relu()),
-            True,
+            lambda x: total(convolve(x).relu()),
         ),
-        "smart convert": (lambda *x: relu(to_bits(in_residues(*x), bits)), torch.relu, False),
+        "smart convert": (lambda *x: relu(to_bits(in_residues(*x), bits)), lambda x: convolve(x).relu()),
         "pure arithmetic": (
             lambda *x: polynomial(in_residues(*x)).sum(),
-            lambda y: total(y, polynomial),
-            True,
+            lambda x: total(convolve(x), polynomial),
         ),
-        "Boolean convolution": (convolve, torch.clone, False),
-        "residue convolution": (lambda *x: in_residues(*x).sum(), total, True),
+        "Boolean convolution": (convolve, convolve),
+        "residue convolution": (lambda *x: in_residues(*x).sum(), lambda x: total(convolve(x))),
+        "decomposition": (lambda x, *_: to_bits(corners(to_residues(x))), corners),
     }[variant]
     secrets = [weights] * secret_weights
     inputs = [Integers(shape, bits) for shape in [(ROWS + KERNEL - 1, SIDE), *(w.shape for w in secrets)]]
@@ -90,7 +93,7 @@ def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
         encoded, answer = time.perf_counter(), circuit.evaluate(tables, labels)
         costs.append((tables.rows.nbytes, garbled - began, time.perf_counter() - encoded))
         y = result_owner.decode(answer)
-        assert torch.equal(y % modulus if ends_in_residues else y, expected(convolve(piece)))
+        assert torch.equal(y if y.dim() else y % modulus, expected(piece))
         assert tables.rows.nbytes == predict(circuit).total.size
     return Estimate(*(len(costs) * statistics.median(column) for column in zip(*costs, strict=True)))
 
@@ -103,7 +106,7 @@ def case_study() -> None:
     realizations = ["pure Boolean", "full convert", "smart convert", "pure arithmetic"]
     units = {"size": ("tables MB", 1e-6), "garbling": ("garbling ms", 1e3), "online": ("evaluation ms", 1e3)}
     for secret in True, False:
-        variants = [*realizations, "Boolean convolution", "residue convolution"]
+        variants = [*realizations, "Boolean convolution", "residue convolution", "decomposition"]
         costs = {(name, bits): run_layer(name, bits, secret) for name in variants for bits in WIDTHS}
         print(f"\nWith {'secret' if secret else 'public'} weights:\n")
         table = Table()
@@ -114,10 +117,8 @@ def case_study() -> None:
                 table.row({"cost": unit, "realization": name, **cells})
             covered = {}
             for bits in WIDTHS:
-                # What the smart conversion adds to the convolution, less the ReLU, is the decompositions.
-                saving = of["Boolean convolution", bits] - of["residue convolution", bits]
-                decompositions = of["smart convert", bits] - of["pure Boolean", bits] + saving
-                covered[f"{bits} bits"] = f"{OUTPUTS * saving / decompositions:,.0f}"
+                saving = max(of["Boolean convolution", bits] - of["residue convolution", bits], 0)
+                covered[f"{bits} bits"] = f"{OUTPUTS * saving / of['decomposition', bits]:,.0f}"
             table.row({"cost": unit, "realization": "decompositions covered", **covered})
 
 
