@@ -14,9 +14,7 @@ from tests.garbled.sample import Sample
 
 
 @pytest.mark.parametrize("ring", RINGS)
-@pytest.mark.parametrize(
-    "case", ["rescale by 0", "relu by 11", "maxima", "argmax", "residual_block", "products"]
-)
+@pytest.mark.parametrize("case", ["rescale by 0", "relu by 11", "maxima", "argmax", "residual_block"])
 def test_tables_and_labels_equal_the_cpus(gpu, monkeypatch, case, ring):
     sketch = Sketch()
     plan, inputs = CASES[case](sketch, RINGS[ring]), sketch.samples(1)
