@@ -142,7 +142,7 @@ def test_layouts_that_cost_would_not_pick(force, kind, layers):
 def test_kernel_grouping_makes_the_operations_of_table_three(force, kernel, ci, co):
     geometry, cn = Geometry(32, 32, ci, 32, 32, co, (kernel, kernel), padding=(kernel // 2,) * 2), 8
     patches = next(Patches.options(geometry, 1, 1024, cropped=True))
-    force(lambda layer, _, margin: KernelGrouping(layer, margin, patches, cn))
+    force(lambda layer, _, margin: KernelGrouping(layer, margin, patches, 1024 // patches.area, cn, cn))
     case = random_layer(geometry, 4, 2)
     made = check([case], "gala").made
     primes = len(schedule.Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from secinfer.backends.tabula.linear import client_shares, protocol, server_shares
+from secinfer.backends.tabula.linear import Layer, client_shares, protocol, server_shares
 from secinfer.backends.tabula.linear.schedule import Schedule
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
@@ -81,7 +81,7 @@ def test_the_flood_is_forty_bits_and_the_count_above_the_noise_that_shows_the_we
     assert large.noise.abs().max() * 2.0**40 * layout.returned < 2.0**layout.reply.flood_bits
 
 
-def test_the_flood_covers_the_worst_case_of_the_whole_call():
+def test_the_flood_covers_the_worst_case_of_all_layers():
     layers = [LAYER, random_layer(Geometry.dense(1, 3, 2))[0]]
     layouts = Schedule.of(layers, 5, "coefficient", None).layouts
     returned = sum(layout.returned for layout in layouts)
@@ -89,6 +89,22 @@ def test_the_flood_covers_the_worst_case_of_the_whole_call():
     for layout in layouts:
         worst = (layout.spread * FRESH_NOISE << layout.layer.norm_bits) + 2 * DEGREE * LARGEST_NOISE
         assert (worst * returned) << 40 <= 1 << layout.reply.flood_bits
+
+
+@pytest.mark.parametrize(
+    "geometry", [Geometry(16, 16, 64, 16, 16, 32, (3, 3), padding=(1, 1)), Geometry.dense(1, 8192, 512)]
+)
+def test_the_flood_covers_the_worst_case_of_gala(geometry):
+    """Every product is of a polynomial as large as p allows, with a ciphertext as noisy as it can be."""
+    (layout,) = Schedule.of([Layer(geometry, 26, 16)], 1, "gala", None).layouts
+    scheme, (halves, turns, _) = layout.reply.scheme, layout.diagonals
+    assert turns > 2
+    rotation = (
+        scheme.count * DEGREE * LARGEST_NOISE * max(scheme.primes) // scheme.key_primes[-1] + DEGREE // 2
+    )
+    inputs = layout.grid.terms * sum(FRESH_NOISE + rotation * bool(shift) for shift in layout.shifts)
+    worst = halves * turns * (inputs * DEGREE * max(layout.moduli) + rotation)
+    assert (worst * layout.returned) << 40 <= 1 << layout.reply.flood_bits
 
 
 def test_results_are_randomised_afresh(monkeypatch):

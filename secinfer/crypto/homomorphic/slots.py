@@ -25,7 +25,7 @@ def _places() -> tuple[Tensor, Tensor]:
 
 def encode(slots: Tensor, prime: int) -> Tensor:
     """Coefficients, from signed integers [..., DEGREE]."""
-    values = slots.reshape(-1, DEGREE).index_select(1, _places()[1])
+    values = slots.reshape(-1, DEGREE).index_select(1, _places()[1]).long()
     residues = polynomials.to_residues(values[:, None], [prime])
     return polynomials.transform(residues, [prime], inverse=True).view(slots.shape)
 

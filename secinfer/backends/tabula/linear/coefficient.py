@@ -13,19 +13,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import (
-    MOST_SUMS,
-    PRODUCT,
-    TRANSFORM,
-    Grid,
-    Layer,
-    Layout,
-    divide_up,
-    even,
-    part_sizes,
-    spans,
-)
+from secinfer.backends.tabula.linear.layout import MOST_SUMS, PRODUCT, TRANSFORM, Layer, Layout
 from secinfer.backends.tabula.linear.patches import Patches
+from secinfer.backends.tabula.linear.sizes import divide_up, even, part_sizes, spans
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.crypto.homomorphic.scheme import FRESH_NOISE, Reply, Scheme, flood_bits, modulus_bits
@@ -34,11 +24,6 @@ from secinfer.crypto.parameters import DEGREE
 
 @dataclass(frozen=True)
 class Coefficients(Layout):
-    patches: Patches
-    length: int  # patches in a polynomial
-    depth: int  # its input channels
-    spread: int  # its output channels
-
     @staticmethod
     def options(layer: Layer, samples: int, margin: int) -> Iterator[Layout]:
         for patches in Patches.options(layer.geometry, samples, DEGREE, cropped=False):
@@ -50,12 +35,9 @@ class Coefficients(Layout):
                     if length == patches.count:
                         break  # fewer outputs would only leave room unused
 
-    @cached_property
-    def grid(self) -> Grid:
-        p = self.patches
-        used = self.length * p.down.tile * p.across.tile * self.spread
-        terms, outputs = divide_up(p.channels, self.depth), divide_up(p.out_channels, self.spread)
-        return Grid(p.blocks, divide_up(p.count, self.length), terms, outputs, used)
+    @property
+    def used(self) -> int:
+        return self.length * self.patches.down.tile * self.patches.across.tile * self.spread
 
     @cached_property
     def encryption(self) -> tuple[Reply, tuple[int, ...]] | None:
@@ -72,31 +54,23 @@ class Coefficients(Layout):
         return grid.terms * grid.outputs * self.reply.scheme.count * each
 
     def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
-        terms, places = self.grid.terms, self.length * self.patches.area
-        patches = range(rows.start * self.length, rows.stop * self.length)
-        values = self.layer.reduce(self.patches.read(masks, block, patches, terms * self.depth))
-        plaintexts = torch.zeros(len(rows), terms, DEGREE, dtype=torch.int64)
+        places = self.length * self.patches.area
+        plaintexts = torch.zeros(len(rows), self.grid.terms, DEGREE, dtype=torch.int64)
         filled = plaintexts[:, :, : places * self.spread * self.depth].unflatten(2, (places, self.spread, -1))
-        filled[:, :, :, 0] = values.view(len(rows), places, terms, self.depth).transpose(1, 2)
+        filled[:, :, :, 0] = self.read(masks, block, rows)
         return owner.encrypt(plaintexts.view(-1, DEGREE), self.moduli[0])
 
     def respond(
         self, evaluator: Evaluator, weight: Tensor, block: int, request: Tensor, shares: Tensor
     ) -> Tensor:
-        rows, terms = len(shares), self.grid.terms
-        ciphertexts = evaluator.read(request).unflatten(1, (rows, terms))
+        rows = len(shares)
+        ciphertexts = evaluator.read(request).unflatten(1, (rows, -1))
         weight_positions, positions = self._weight_positions(), self._result_positions()
         replies = []
         for outputs in spans(self.grid.outputs, divide_up(MOST_SUMS, rows)):
-            channels = range(outputs.start * self.spread, outputs.stop * self.spread)
-            kernels = self.patches.kernels(weight, block, channels, terms * self.depth)
-            kernels = (
-                kernels.view(len(outputs), -1, terms, self.depth).transpose(1, 2).flatten(2).contiguous()
-            )
+            kernels = self.kernels(weight, block, outputs).flatten(2).long().contiguous()
             results = evaluator.multiply_accumulate(ciphertexts, kernels, weight_positions).flatten(1, 2)
-            masks = self.layer.reduce(
-                evaluator.random.uniform((results.shape[1], len(positions)), torch.int64)
-            )
+            masks = self.layer.reduce(evaluator.random.uniform((rows * len(outputs), self.used), torch.int64))
             words = evaluator.conceal(results, positions, masks, self.moduli[0], self.reply)
             replies.append(words.unflatten(0, (rows, -1)))
             shares[:, outputs.start : outputs.stop] = -masks.unflatten(0, (rows, -1))
@@ -106,10 +80,7 @@ class Coefficients(Layout):
         return owner.decrypt(reply[0], self._result_positions(), self.moduli[0], self.reply)
 
     def assemble(self, shares: Tensor) -> Tensor:
-        grid = self.grid
-        values = shares.unflatten(3, (-1, self.spread)).transpose(2, 3)
-        shape = (grid.blocks, grid.rows * self.length, -1, grid.outputs * self.spread)
-        return self.patches.join(values.reshape(shape))
+        return self.join(shares.unflatten(3, (-1, self.spread)))
 
     def _weight_positions(self) -> Tensor:
         """For [spread, shifts, depth]. The kernel is reversed too."""

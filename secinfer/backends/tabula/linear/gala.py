@@ -1,4 +1,4 @@
-"""What GALA's two packings share (Zhang, Xin and Wu, NDSS 2021): multiply slots, add, and rotate last.
+"""What GALA's two packings share: multiply slots, add, and rotate last.
 
 Slots are modulo a prime, and shares are wanted modulo 2^bits. So each result is computed as an integer,
 under as many primes as it takes, and its mask is an integer that is `margin` bits wider.
@@ -14,7 +14,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import MOST_HELD, PRODUCT, TRANSFORM, Layout, spans
+from secinfer.backends.tabula.linear.layout import MOST_HELD, PRODUCT, TRANSFORM, Layout
+from secinfer.backends.tabula.linear.sizes import spans
 from secinfer.crypto.homomorphic import slots
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
@@ -62,12 +63,12 @@ class Gala(Layout):
         """How far left to turn each input, once for each place in the kernel."""
 
     @abstractmethod
-    def mask_slots(self, masks: Tensor, block: int, rows: range) -> Tensor:
-        """[rows, terms, DEGREE]."""
+    def mask_slots(self, values: Tensor) -> Tensor:
+        """[rows, terms, DEGREE], from what `read` gives."""
 
     @abstractmethod
-    def weight_slots(self, weight: Tensor, block: int, output: int, half: int, turns: range) -> Tensor:
-        """[turns, terms * shifts, DEGREE]."""
+    def weight_slots(self, kernels: Tensor, half: int, turns: Tensor) -> Tensor:
+        """[turns, terms * shifts, DEGREE], from one output's `kernels`. `turns` is a column."""
 
     @property
     def row_held(self) -> int:
@@ -103,12 +104,12 @@ class Gala(Layout):
     def evaluation_seconds(self) -> float:
         grid, primes, (halves, turns, _) = self.grid, self.reply.scheme.count, self.diagonals
         rows, sums = grid.blocks * grid.rows, grid.outputs * halves * turns
-        products = sums * self.row_held * (self.passes * (primes + 2) * TRANSFORM + rows * primes * PRODUCT)
+        products = sums * self.row_held * (self.passes * (primes + 6) * TRANSFORM + rows * primes * PRODUCT)
         rotations = rows * (grid.terms * sum(map(bool, self.shifts)) + sums - grid.outputs)
-        return products + rotations * (primes + 1) * (primes + 6) * 1.5 * TRANSFORM
+        return products + rotations * (primes + 1) * (primes + 6) * 2.5 * TRANSFORM
 
     def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
-        values = self.layer.reduce(self.mask_slots(masks, block, rows)).flatten(0, 1)
+        values = self.mask_slots(self.read(masks, block, rows)).flatten(0, 1)
         return torch.cat([owner.encrypt(slots.encode(values, prime), prime) for prime in self.moduli])
 
     def respond(
@@ -122,7 +123,8 @@ class Gala(Layout):
             inputs = self._shifted(evaluator, evaluator.read(words)).view(2, rows, self.row_held, -1, DEGREE)
             plain_masks = slots.encode(to_residues(masks, [prime]).view_as(shares), prime)
             for output in range(outputs):
-                result = self._result(evaluator, inputs, weight, (block, output), prime)
+                (kernels,) = self.kernels(weight, block, range(output, output + 1))
+                result = self._result(evaluator, inputs, kernels, prime)
                 everywhere, mask = torch.arange(DEGREE), plain_masks[:, output]
                 into[:, output] = evaluator.conceal(result, everywhere, mask, prime, self.reply)
         return reply
@@ -143,9 +145,7 @@ class Gala(Layout):
         ]
         return torch.stack(turned, dim=2)
 
-    def _result(
-        self, evaluator: Evaluator, inputs: Tensor, weight: Tensor, place: tuple[int, int], prime: int
-    ) -> Tensor:
+    def _result(self, evaluator: Evaluator, inputs: Tensor, kernels: Tensor, prime: int) -> Tensor:
         """One output's transformed [2, rows]. Horner's rule lets a single key make all the turns."""
         halves, turns, step = self.diagonals
 
@@ -153,7 +153,7 @@ class Gala(Layout):
             """Each diagonal's products, added before any rotation. The last turn comes first."""
             at_once = max(MOST_HELD // max(self.row_held, 4 * inputs.shape[1]), 1)
             for some in reversed(list(spans(turns, at_once))):
-                weights = slots.encode(self.weight_slots(weight, *place, half, some), prime)
+                weights = slots.encode(self.weight_slots(kernels, half, torch.tensor(some)[:, None]), prime)
                 products = evaluator.multiply_accumulate(inputs, weights, torch.arange(DEGREE))
                 yield from reversed(evaluator.transform(products, inverse=True).unbind(2))
 

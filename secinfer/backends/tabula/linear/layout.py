@@ -1,12 +1,14 @@
 """What every packing has in common: one layer's masks and results, as a grid of ciphertexts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
 
+from secinfer.backends.tabula.linear.patches import Patches
+from secinfer.backends.tabula.linear.sizes import divide_up, even
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.crypto.homomorphic.scheme import Reply
@@ -20,8 +22,8 @@ MOST_HELD = 128
 MOST_SUMS = 16
 """The results that it makes at once, unless one output has more rows."""
 
-# Seconds for one polynomial modulo one prime, as benchmarks/packing.py finds them on a Zen 3 core.
-ENCRYPT, CONCEAL, DECRYPT, TRANSFORM, PRODUCT = 1.1e-3, 0.45e-3, 0.5e-3, 0.06e-3, 0.02e-3
+# Seconds for one polynomial modulo one prime, as profiled on a Zen 3 core.
+ENCRYPT, CONCEAL, DECRYPT, TRANSFORM, PRODUCT = 1.3e-3, 0.4e-3, 0.65e-3, 0.045e-3, 0.025e-3
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,14 @@ class Layout(ABC):
 
     layer: Layer
     margin: int  # bits between a secret and the noise that hides it
+    patches: Patches
+    length: int  # patches in a ciphertext
+    depth: int  # input channels in one
+    spread: int  # output channels in a result
 
     @property
-    @abstractmethod
-    def grid(self) -> Grid: ...
+    def used(self) -> int:
+        return DEGREE
 
     @property
     @abstractmethod
@@ -98,6 +104,30 @@ class Layout(ABC):
     @abstractmethod
     def assemble(self, shares: Tensor) -> Tensor:
         """From either party's [blocks, rows, outputs, used] to [samples, out_size]."""
+
+    @cached_property
+    def grid(self) -> Grid:
+        p = self.patches
+        terms, outputs = divide_up(p.channels, self.depth), divide_up(p.out_channels, self.spread)
+        return Grid(p.blocks, divide_up(p.count, self.length), terms, outputs, self.used)
+
+    def read(self, masks: Tensor, block: int, rows: range) -> Tensor:
+        """[rows, terms, the places of `length` patches, depth], below 2^bits."""
+        patches, terms = range(rows.start * self.length, rows.stop * self.length), self.grid.terms
+        values = self.layer.reduce(self.patches.read(masks, block, patches, terms * self.depth))
+        return values.view(len(rows), -1, terms, self.depth).transpose(1, 2)
+
+    def kernels(self, weight: Tensor, block: int, outputs: range) -> Tensor:
+        """[outputs, terms, spread, shifts, depth]."""
+        channels, terms = range(outputs.start * self.spread, outputs.stop * self.spread), self.grid.terms
+        kernels = self.patches.kernels(weight, block, channels, terms * self.depth)
+        return kernels.view(len(outputs), self.spread, -1, terms, self.depth).permute(0, 3, 1, 2, 4)
+
+    def join(self, values: Tensor) -> Tensor:
+        """[samples, out_size], from [blocks, rows, outputs, the outputs of `length` patches, spread]."""
+        grid = self.grid
+        shape = (grid.blocks, grid.rows * self.length, -1, grid.outputs * self.spread)
+        return self.patches.join(values.transpose(2, 3).reshape(shape))
 
     @property
     def reply(self) -> Reply:
@@ -146,25 +176,5 @@ class Layout(ABC):
     def memory(self) -> int:
         """Roughly the bytes that a job needs at both parties, with temporaries."""
         held = self.rows_at_once * (self.row_held + self.grid.terms) + 2 * max(MOST_SUMS, self.rows_at_once)
-        return 3 * held * 2 * self.reply.scheme.count * DEGREE * 8
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def even(total: int, most: int) -> int:
-    """The size of parts that are as few as parts of `most` would be, and as small as they can be."""
-    return divide_up(total, divide_up(total, most))
-
-
-def part_sizes(total: int, most: int) -> list[int]:
-    """Even sizes for parts of `total` that are worth trying, from `most` down to 1."""
-    sizes = [even(total, most)]
-    while sizes[-1] > 1:
-        sizes.append(even(total, sizes[-1] * 3 // 4))
-    return sizes
-
-
-def spans(total: int, size: int) -> Iterator[range]:
-    return (range(first, min(first + size, total)) for first in range(0, total, size))
+        messages = 4 * self.rows_at_once * sum(self.row_words())
+        return 8 * (3 * held * 2 * self.reply.scheme.count * DEGREE + messages)

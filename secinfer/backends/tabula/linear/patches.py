@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from secinfer.backends.tabula.linear.layout import divide_up, even, part_sizes
+from secinfer.backends.tabula.linear.sizes import divide_up, even, part_sizes
 from secinfer.ops.geometry import Geometry
 
 _TILINGS_TRIED = 4
@@ -159,11 +159,11 @@ class Patches:
         down, across, first = self.down, self.across, block * self.out_channels
         given = weight[first + outputs.start : first + min(outputs.stop, self.out_channels)]
         sizes = (len(down.shifts), len(across.shifts), len(down.phases), len(across.phases), self.merged)
-        kernels = torch.zeros(len(outputs), *sizes, weight.shape[3], dtype=torch.int64)
+        kernels = torch.zeros(len(outputs), *sizes, weight.shape[3], dtype=weight.dtype)
         output = torch.arange(len(given)).view(-1, 1, 1)
         group = (output + outputs.start) // (self.out_channels // self.merged)
         (shift_y, phase_y), (shift_x, phase_x) = down.tap_indices, across.tap_indices
-        kernels[output, shift_y[:, None], shift_x, phase_y[:, None], phase_x, group] = given.long()
+        kernels[output, shift_y[:, None], shift_x, phase_y[:, None], phase_x, group] = given
         return _pad_to(kernels.view(len(outputs), len(self.shifts), self.channels), channels)
 
     def join(self, values: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import Layer, divide_up
+from secinfer.backends.tabula.linear.layout import Layer
 from secinfer.backends.tabula.linear.schedule import CHECK_WORDS, Job, Packing, Schedule
+from secinfer.backends.tabula.linear.sizes import divide_up
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.errors import PrecisionError, ProtocolAbort

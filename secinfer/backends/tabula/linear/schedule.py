@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from secinfer.backends.tabula.linear.coefficient import Coefficients
 from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
-from secinfer.backends.tabula.linear.layout import MOST_HELD, Layer, Layout, divide_up, spans
+from secinfer.backends.tabula.linear.layout import Layer, Layout
 from secinfer.backends.tabula.linear.row_encoding import RowEncoding
+from secinfer.backends.tabula.linear.sizes import divide_up, spans
 from secinfer.crypto.homomorphic.scheme import WIDEST_PLAIN, Scheme
 from secinfer.crypto.parameters import STATISTICAL_BITS
 from secinfer.errors import PrecisionError
@@ -27,6 +28,7 @@ PACKINGS = tuple(_OPTIONS)
 
 _USUAL_NETWORK = Network(mbit=1000)  # so that bytes count for something where no network is given
 _MESSAGE_WORDS = 1 << 19  # a request and its reply together, unless one job has more
+_AMPLE_MEMORY = 1 << 30  # beyond this, a layout's memory counts before its time
 CHECK_WORDS = 1
 """At the end of every message."""
 
@@ -113,21 +115,19 @@ def predict(
     keys, grids = sum(schedule.key_words), [layout.grid for layout in schedule.layouts]
     shares = max(grid.blocks * grid.rows * grid.outputs * grid.used for grid in grids)
     shares += samples * sum(layer.geometry.out_size for layer in layers)
-    in_flight = max(_MESSAGE_WORDS, *(job.request_words + job.reply_words for job in jobs))
     return Prediction(
         client_bytes=8 * (keys + sum(job.request_words for job in jobs) + (messages + 1) * CHECK_WORDS),
         server_bytes=8 * (sum(job.reply_words for job in jobs) + messages * CHECK_WORDS),
         rounds=2 * divide_up(messages, 2),  # two requests are under way at a time
         seconds=sum(layout.seconds() for layout in schedule.layouts),
-        memory=32 * (keys + shares + in_flight) + max(layout.memory() for layout in schedule.layouts),
+        memory=32 * (keys + shares + _MESSAGE_WORDS) + max(layout.memory() for layout in schedule.layouts),
     )
 
 
 @lru_cache(maxsize=1024)
 def _cheapest(layer: Layer, samples: int, margin: int, packing: Packing, network: Network) -> Layout | None:
     def cost(layout: Layout) -> tuple[int, float]:
-        crowding = layout.row_held // (8 * MOST_HELD)  # memory comes first once there is much of it
-        return crowding, layout.seconds() + network.seconds(layout.traffic())
+        return layout.memory() // _AMPLE_MEMORY, layout.seconds() + network.seconds(layout.traffic())
 
     layouts = (layout for options in _OPTIONS[packing] for layout in options(layer, samples, margin))
     return min((layout for layout in layouts if layout.encryption), key=cost, default=None)
