@@ -43,9 +43,9 @@ A label modulo any prime up to 29 then fits one row of a garbled table, as in Ba
 """
 
 STATISTICAL_BITS = 40
-"""What a flood or an integer mask hides shows with probability at most 2^-40 over a whole call.
+"""What a flood or an integer mask hides shows with probability at most 2^-40 in one piece of a batch.
 
-So each is this many bits wider than its secret, and log2 of the number of values more (Asharov et al., 2012).
+So each is this many bits wider than its secret, and log2 of the number of values more. Pieces add up.
 """
 
 DEGREE = 8192

@@ -2,7 +2,7 @@
 
 A step's value is a [samples, size] tensor of integers, and no step mixes samples. Steps name their
 sources by position in `Plan.steps`, and come after them. The plan is public. It names the weights,
-which are kept apart, and says no more about them than their shapes and the widths of the values.
+which are kept apart, and says no more about them than their shapes, their widths and those of the values.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,152 @@
+"""The homomorphic linear layers under each packing, and the operations that GALA's convolutions make.
+
+python -m benchmarks.packing [layers] [network]
+"""
+
+import argparse
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+
+import secinfer
+from benchmarks import models
+from benchmarks.table import Table
+from secinfer.backends.tabula.linear import PACKINGS, Layer, Packing, client_shares, predict, server_shares
+from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
+from secinfer.backends.tabula.linear.schedule import Schedule
+from secinfer.net.memory import connect
+from secinfer.ops.geometry import Geometry
+from secinfer.ops.ring import Convolution
+
+BITS, WEIGHT_BITS = 26, 7  # about those of the trained ResNet-32
+SECONDS_EACH = 0.7
+
+
+def convolution(size: int, channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> Geometry:
+    out, padding = size // stride, kernel // 2
+    return Geometry(
+        size, size, channels, out, out, out_channels, (kernel,) * 2, (stride,) * 2, (padding,) * 2
+    )
+
+
+LAYERS = {
+    "16x16x2048, 512 1x1": convolution(16, 2048, 512, kernel=1),
+    "32x32x3, 16 3x3": convolution(32, 3, 16),
+    "32x32x16, 16 3x3": convolution(32, 16, 16),
+    "32x32x16, 32 3x3, stride 2": convolution(32, 16, 32, stride=2),
+    "16x16x32, 32 3x3": convolution(16, 32, 32),
+    "16x16x32, 64 3x3, stride 2": convolution(16, 32, 64, stride=2),
+    "8x8x64, 64 3x3": convolution(8, 64, 64),
+    "64 by 10 matrix": Geometry.dense(1, 64, 10),
+    "2048 by 1000 matrix": Geometry.dense(1, 2048, 1000),
+}
+
+
+class Run(NamedTuple):
+    seconds: float
+    size: int
+    made: Counter[str]
+
+
+def run(layer: Layer, packing: Packing) -> Run:
+    """Both parties, keys included. The shares are checked."""
+    g, half = layer.geometry, 1 << WEIGHT_BITS - 1
+    weight, masks = torch.randint(1 - half, half, g.weight_shape), torch.randint(1 << BITS, (1, g.in_size))
+    links, made, began = connect(["client", "server"]), Counter(), time.perf_counter()
+    with ThreadPoolExecutor(1) as pool:
+        server = pool.submit(
+            server_shares, links["server"], "client", [layer], [weight], 1, packing, made=made
+        )
+        shares = client_shares(links["client"], "server", [layer], [masks], packing)[0] + server.result()[0]
+    seconds = time.perf_counter() - began
+    assert not layer.reduce(shares - Convolution(g, weight, None)(masks)).any()
+    return Run(seconds, sum(end.meter.bytes_sent[True] for end in links.values()), made)
+
+
+def fastest(layer: Layer) -> dict[Packing, Run]:
+    """The packings take turns, so that a slow moment falls on all of them."""
+    repeats = {p: min(int(SECONDS_EACH / predict([layer], 1, p).seconds) + 1, 25) for p in PACKINGS}
+    runs = {packing: [] for packing in PACKINGS}
+    for turn in range(max(*repeats.values(), 3)):
+        for packing in PACKINGS:
+            if turn < repeats[packing] or (turn < 3 and runs[packing][0].seconds < 5):
+                runs[packing].append(run(layer, packing))
+    return {packing: min(runs[packing], key=lambda one: one.seconds) for packing in PACKINGS}
+
+
+def table_three(layer: Layer, made: Counter[str]) -> dict[str, object]:
+    """What was made under each plain prime, and what the paper's Table III gives."""
+    g, (layout,) = layer.geometry, Schedule.of([layer], 1, "gala", None).layouts
+    if not isinstance(layout, KernelGrouping) or g.stride != (1, 1) or g.channels % layout.depth:
+        return {}
+    ci, co, cn, taps, primes = (
+        g.channels,
+        g.out_channels,
+        layout.depth,
+        g.kernel[0] * g.kernel[1],
+        len(layout.moduli),
+    )
+    paper = {
+        "output rotations": co * (cn - 1) // cn,
+        "input rotations": ci * (taps - 1) // cn,
+        "products": ci * co * taps // cn,
+        "additions": co * (ci * taps - 1) // cn,
+    }
+    return {"cn": cn, "primes": primes} | {name: f"{made[name] / primes:g} ({paper[name]})" for name in paper}
+
+
+def layers() -> None:
+    times, counts = Table(), {}
+    for name, geometry in LAYERS.items():
+        layer = Layer(
+            geometry, BITS, (geometry.multiply_adds // geometry.out_size << WEIGHT_BITS - 1).bit_length()
+        )
+        runs = fastest(layer)
+        cells = {
+            f"{p}, ms / MB": f"{one.seconds * 1e3:,.0f} / {one.size / 1e6:.1f}" for p, one in runs.items()
+        }
+        better = min(runs["gala"].seconds, runs["coefficient"].seconds)
+        times.row({"layer": name, **cells, "auto against the better": f"{runs['auto'].seconds / better:.2f}"})
+        counts[name] = table_three(layer, runs["gala"].made)
+    print()
+    operations = Table()
+    for name, cells in counts.items():
+        if cells:
+            operations.row({"layer": name, **cells})
+
+
+def network() -> None:
+    """The trained ResNet-20 on one test image, from end to end."""
+    model, image, table = models.trained_resnet(20), models.cifar10("test")[0][:1], Table()
+    calibration = models.cifar10("train_2000")[0][:64]
+    for packing in ("coefficient", "gala"):
+        with secinfer.compile(model, calibration, backend=secinfer.Tabula(packing=packing)) as secure:
+            cost = secure.prepare(1)
+            result, expected = secure(image), model(image).detach()
+        error = (result - expected).norm() / (expected - expected.mean()).norm()
+        table.row(
+            {
+                "ResNet-20": packing,
+                "offline s": f"{cost.seconds:.2f}",
+                "offline MB": round(cost.bytes / 1e6),
+                "error against float": f"{error:.1%}",
+                "same class": "yes" if result.argmax() == expected.argmax() else "no",
+            }
+        )
+
+
+def main() -> None:
+    parts = {"layers": layers, "network": network}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=" or ".join(parts))
+    torch.manual_seed(0)
+    for name in parser.parse_args().parts or parts:
+        parts[name]()
+        print()
+
+
+if __name__ == "__main__":
+    main()
