@@ -109,7 +109,7 @@ class Builder:
         self._whole_nodes: set[int] = set()
         self._boolean_nodes: set[int] = set()
         self._gathers: list[tuple[Tensor, int]] = []
-        self._public = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._public = WeakIdKeyDictionary()
         self.masks: dict[tuple[int, bool], Masked | None] = {}  # by node, and whether it is negated
         self.masked_gates: set[int] = set()  # each closes only where a mask is added to it
 

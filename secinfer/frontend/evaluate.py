@@ -50,14 +50,14 @@ def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
         case Product():
             return sources[0] * sources[1]
         case MatrixProduct():
-            left = sources[0].unflatten(1, (node.matrices, node.rows, node.depth))
-            return (left @ sources[1].unflatten(1, (node.matrices, node.depth, node.columns))).flatten(1)
+            left = sources[0].reshape(-1, node.rows, node.depth)
+            return (left @ sources[1].reshape(-1, node.depth, node.columns)).view(-1, node.size)
         case Embedding():
             return _embedding(node, sources[0])
         case Softmax():
             return _softmax(node, *(x.unflatten(1, (-1, node.length)) for x in sources)).flatten(1)
         case LogSoftmax():
-            return sources[0].unflatten(1, (-1, node.length)).log_softmax(2).flatten(1)
+            return sources[0].reshape(-1, node.length).log_softmax(1).view(-1, node.size)
         case Normalize():
             rows, factors = normalizing(node, sources[0])
             return (rows * factors).flatten(1)
@@ -196,7 +196,7 @@ def _function(node: Function, x: Tensor) -> Tensor:
         return node.formula(x)
     # One square root of zero would otherwise spoil the gradients of every layer before it.
     x = x.view_as(x)
-    x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
+    x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
     y = node.formula(x)
     return y if y.requires_grad else y + 0 * x
 

@@ -37,8 +37,8 @@ def select(builder: Builder, condition: Operand, chosen: Operand, otherwise: Ope
     if isinstance(condition, int | float):
         return affine.as_view(builder, chosen if condition else otherwise)
     if isinstance(condition, Tensor) and builder.is_public(condition):
-        sides = (affine.as_view(builder, side).addresses for side in (chosen, otherwise))
-        return View(torch.where(condition, *sides))
+        first, second = (affine.as_view(builder, side).addresses for side in (chosen, otherwise))
+        return View(torch.where(condition, first, second))
     condition = builder.boolean(affine.as_view(builder, condition))
     terms = [_gated(builder, condition, chosen), _gated(builder, negation(builder, condition), otherwise)]
     for term, opposite in zip(terms, (otherwise, chosen), strict=True):

@@ -42,6 +42,7 @@ def _split_sum(builder: Builder, node: Add, negated: bool) -> Masked | None:
     finite, hidden, fills = [], [], []
     for source, coefficient in zip(node.sources, node.coefficients, strict=True):
         term = builder.flat(builder.node(source).sources[1] if source in builder.masked_gates else source)
+        part: Masked | None
         if logic.hides(sign * coefficient):
             term, part = View.zeros(term.shape), Masked(term, _positive(builder, term), sign * coefficient)
         elif part := split(builder, term, negated != (coefficient < 0)):

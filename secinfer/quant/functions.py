@@ -63,9 +63,7 @@ def apply(plan: Emitter, x: Fixed, curve: Curve, domain: Interval | None = None)
 @lru_cache(maxsize=256)  # a deep model asks for the same few again and again
 def _fit(curve: Curve, domain: Interval, direct_bits: int, rounds_at_random: bool) -> Pieces | None:
     level = Fitter(curve, domain, rounds_at_random, level=True).fit(1 << direct_bits)
-    if level and len(level.runs) == 1:
-        return level
-    return Fitter(curve, domain, rounds_at_random, level=False).fit(1 << LONGEST_INDEX) or level
+    return level or Fitter(curve, domain, rounds_at_random, level=False).fit(1 << LONGEST_INDEX)
 
 
 def _sloped(plan: Emitter, x: Fixed, domain: Interval, pieces: Pieces, unit: float) -> Fixed:

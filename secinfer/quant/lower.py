@@ -117,8 +117,14 @@ class Lowering:
         bias = None if node.bias is None else _round(node.bias, unit)
         bias_name = None if bias is None else self.plan.keep("bias", bias)
         name, norm = self.plan.keep("weight", weight), norm_bits(weight)
-        widths = {"norm_bits": norm, "weight_bits": int(largest(weight)).bit_length() + 1}
-        step = partial(integer.Linear, geometry=node.geometry, weight=name, bias=bias_name, **widths)
+        step = partial(
+            integer.Linear,
+            geometry=node.geometry,
+            weight=name,
+            bias=bias_name,
+            norm_bits=norm,
+            weight_bits=int(largest(weight)).bit_length() + 1,
+        )
         bounds = (
             Interval.around(map(int, weight.aminmax())) if one_hot else linear_bounds(weight, bias, x.bounds)
         )

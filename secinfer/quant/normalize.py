@@ -2,7 +2,7 @@
 
 As in floating point, the sum of squares is split into a power of four and a mantissa, so one short table
 serves all magnitudes. With input unit u and result unit U, a result y in a row of deviation s is within
-(1 + |y|) (2 U + 4 u / s) of the exact one. A deviation below its declared floor sets the range bit.
+(1 + |y|) (2 U + 2 u / s) of the exact one. A deviation below its declared floor sets the range bit.
 """
 
 import math

@@ -60,7 +60,7 @@ class Pieces:
 
 
 class Fitter:
-    """Level pieces have no slopes and no fraction, so their rounding adds up to 1/2 to the goal's error."""
+    """Level pieces are one run, with no slopes and no fraction, so they may miss by 1/2 more."""
 
     def __init__(self, goal: Goal, domain: Interval, rounds_at_random: bool, *, level: bool) -> None:
         self._goal, self._domain, self._at_random, self._level = goal, domain, rounds_at_random, level
@@ -85,13 +85,17 @@ class Fitter:
         # A short tail is not worth the clamp that it needs.
         short = (last - first) // 8
         tails = low if first - low < short else first, high if high - last < short else last
-        found = []
+        if self._level:
+            return self._runs(*tails, most_knots - 1, most_knots, _ENTRIES_PER_RUN + most_knots)
+        best = None
         for length in _RUN_LENGTHS:
-            if runs := self._runs(*tails, length, most_knots):
-                found.append(runs)
-                if len(runs) == 1:
-                    break
-        return min(found, key=_cost, default=None)
+            # Shorter runs follow a changing bend more closely, but there are more of them.
+            budget = _cost(best) - 1 if best else _MOST_RUNS * _ENTRIES_PER_RUN + most_knots
+            if runs := self._runs(*tails, length, most_knots, budget):
+                best = runs
+            if best and len(best) == 1:
+                break
+        return best
 
     def _tail(self, outer: int, limit: int) -> int:
         """How far from one end of the domain a single line reaches."""
@@ -104,12 +108,14 @@ class Fitter:
                 limit = middle
         return reached
 
-    def _runs(self, first: int, last: int, length: int, most_knots: int) -> list[Run] | None:
+    def _runs(self, first: int, last: int, length: int, most_knots: int, budget: int) -> list[Run] | None:
         """From the left, each time the run that gets furthest. Up to `first` and from `last` are tails."""
         runs: list[Run] = []
-        while len(runs) <= _MOST_RUNS and knots(runs) <= most_knots:
+        while _cost(runs) <= budget and knots(runs) <= most_knots:
             if runs and self._is_last(runs[-1], last):
                 return runs
+            if runs and self._level:
+                break
             best = None
             for shift in reversed(range(self._domain.width(True))):
                 if best and best.end - best.start >= length << shift:
@@ -164,7 +170,8 @@ class Fitter:
 
     def _rounded(self, runs: list[Run]) -> Pieces | None:
         """Each knot's line in whole numbers, with as few bits of fraction as will do."""
-        starts, ends = [self._domain.low], []
+        starts = [self._domain.low]
+        ends: list[int] = []
         for run in runs:
             below, above = self._reach(run.shift)
             ends += range(run.start + above, run.end + above, 1 << run.shift)

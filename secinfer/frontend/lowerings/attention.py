@@ -19,7 +19,10 @@ def _softmax(builder: Builder, scores: View, all_infinite: Empty) -> View:
         return affine.along_rows(builder, scores, Softmax)
     empty = Empty.UNIFORM if math.isfinite(masked.fill) else Empty.UNDEFINED
     sources = [builder.node_of(masked.finite), builder.node_of(masked.hidden)]
-    fields = {"length": scores.shape[-1], "empty": all_infinite if masked.fill == -math.inf else empty}
+    fields: dict[str, Any] = {
+        "length": scores.shape[-1],
+        "empty": all_infinite if masked.fill == -math.inf else empty,
+    }
     return View.of(
         builder.emit(Softmax, sources, scores.addresses.numel(), **fields), row_major(scores.shape)
     )

@@ -6,7 +6,10 @@ from secinfer.frontend import logic
 from secinfer.frontend.builder import Builder, Operand, View
 from secinfer.frontend.lowerings.registry import Kind, aten, elementwise, lowers
 
-lowers(aten.ge, aten.greater_equal, kind=Kind.LOGICAL)(logic.at_least)
+
+@lowers(aten.ge, aten.greater_equal, kind=Kind.LOGICAL)
+def at_least(builder: Builder, left: Operand, right: Operand) -> View:
+    return logic.at_least(builder, left, right)
 
 
 @lowers(aten.le, aten.less_equal, kind=Kind.LOGICAL)
@@ -59,7 +62,9 @@ def one_of(builder: Builder, left: Operand, right: Operand) -> View:
     return logic.select(builder, left, logic.negation(builder, right), right)
 
 
-elementwise(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)(logic.select)
+@elementwise(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)
+def where(builder: Builder, condition: Operand, chosen: Operand, otherwise: Operand) -> View:
+    return logic.select(builder, condition, chosen, otherwise)
 
 
 @elementwise(aten.masked_fill)

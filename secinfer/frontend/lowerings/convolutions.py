@@ -66,9 +66,9 @@ def transposed_convolution(
     spans = [(size - 1) * spacing + 1 for size, spacing in zip(weight.shape[2:], spacings, strict=True)]
     taps = [math.ceil(span / step) for span, step in zip(spans, steps, strict=True)]
 
-    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    weight = weight.reshape(groups, -1, *weight.shape[1:]).transpose(1, 2).flatten(0, 1)
     spread = weight.new_zeros(*weight.shape[:2], *(t * step for t, step in zip(taps, steps, strict=True)))
-    spread[(..., *(slice(0, span, spacing) for span, spacing in zip(spans, spacings, strict=True)))] = weight
+    spread[:, :, *(slice(0, span, spacing) for span, spacing in zip(spans, spacings, strict=True))] = weight
     spread = spread.view(*weight.shape[:2], *(n for pair in zip(taps, steps, strict=True) for n in pair))
     by_remainder = spread.permute(0, *range(3, spread.ndim, 2), 1, *range(2, spread.ndim, 2))
     kernels = by_remainder.flatten(0, rank).flip(list(range(-rank, 0)))

@@ -31,6 +31,7 @@ class Lowering:
     build: Callable[..., Any]  # takes a Builder, then the operation's own arguments
     acts_on: Axes | None  # None leaves it to the schema
     kind: Kind
+    group: str  # the module that registered it
 
 
 _LOWERINGS: dict[Any, Lowering] = {}
@@ -48,13 +49,15 @@ def lowers(
     axes = no_axis if kind in (Kind.ELEMENTWISE, Kind.LOGICAL) else acts_on
 
     def register(build: Function) -> Function:
-        _LOWERINGS.update(dict.fromkeys(operations, Lowering(build, axes, kind)))
+        group = getattr(build, "func", build).__module__.rpartition(".")[2]
+        _LOWERINGS.update(dict.fromkeys(operations, Lowering(build, axes, kind, group)))
         return build
 
     return register
 
 
 def elementwise(*operations: Any) -> Callable[[Function], Function]:
+    """`lowers`, for operations that work element by element."""
     return lowers(*operations, kind=Kind.ELEMENTWISE)
 
 
