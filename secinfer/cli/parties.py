@@ -52,6 +52,8 @@ def serve(
         raise ValueError(f"Give the saved model's folder as --model, or as the key `model` in {cluster}.")
     if (worker := torchrun_rank(parties) if worker is None else worker) is None and parties.workers > 1:
         raise parties.mistake("workers", f"is {parties.workers}, so start each with torchrun or --worker")
+    if worker is None and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise parties.mistake("workers", f"is 1, but torchrun started {os.environ['WORLD_SIZE']}")
     keep_freed_memory()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))

@@ -33,7 +33,7 @@ def _compile(backend, seed):
 def assert_like_simulation(y, secure, x):
     """Bit for bit, unless the backend rounds at random."""
     expected = secure.simulate(x)
-    if secure._session.backend.name == "tabula":
+    if secure._session.backend.rounds_at_random:
         assert y.shape == expected.shape
         assert (y - expected).abs().max() < 0.1
     else:

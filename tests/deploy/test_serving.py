@@ -7,7 +7,7 @@ import torch
 import secinfer
 from secinfer import LinkError, RangeError, SecinferError
 from secinfer.backends import BACKENDS
-from tests.deploy.models import assert_like_simulation, compiled, inputs
+from tests.deploy.models import assert_like_simulation, compiled, inputs, tiny
 
 X = inputs(5)
 
@@ -28,6 +28,15 @@ def test_every_backend_gives_the_local_results_at_the_local_cost(cluster, saved,
         remote(X * 1e6)
     with pytest.raises(SecinferError, match="needs the weights"):
         remote.simulate(X)
+
+
+def test_rotating_roles_work_across_hosts_with_and_without_material(cluster, tmp_path):
+    secure = secinfer.compile(tiny(), inputs(64), backend=secinfer.Trio(rotate=True))
+    secure.save(tmp_path / "model")
+    remote, x = cluster(model=tmp_path / "model").connect(), inputs(13)
+    remote.prepare(9)
+    for part in x[:2], x, x:
+        assert torch.equal(remote(part), secure.simulate(part))
 
 
 def test_a_garbler_is_told_that_it_needs_its_file(cluster):
