@@ -132,7 +132,6 @@ Tensor offer_keys(const Tensor& leaves, int64_t nonce, const Tensor& offset, con
 struct Hashing {
   const uint8_t *keys, *round_keys;
   Block offset;
-  uint64_t nonce;
   int64_t pad_bytes;
   uint8_t* pads;
 };
@@ -156,7 +155,7 @@ void hash_tile(const Hashing& job, int64_t first, int64_t count) {
   for (int64_t i = count; i < padded; ++i) inner[i] = Block{};
   encrypt(job.round_keys, inner, padded);
   for (int64_t done = 0; done < job.pad_bytes; done += kBlockBytes) {
-    Block tweak{static_cast<uint64_t>(first * job.pad_bytes + done), job.nonce};
+    Block tweak{static_cast<uint64_t>(first * job.pad_bytes + done), 0};
     const Block step{static_cast<uint64_t>(job.pad_bytes), 0};
     for (int64_t i = 0; i < padded; ++i, tweak += step) outer[i] = inner[i] ^ tweak;
     encrypt(job.round_keys, outer, padded);
@@ -170,7 +169,7 @@ void hash_tile(const Hashing& job, int64_t first, int64_t count) {
 }
 
 Tensor hash_keys(const Tensor& keys, const std::optional<Tensor>& offset, const Tensor& round_keys,
-                 int64_t nonce, int64_t pad_bytes) {
+                 int64_t pad_bytes) {
   check_dense(keys, ScalarType::Long, "keys");
   check_round_keys(round_keys);
   STD_TORCH_CHECK(keys.dim() == 2 && keys.size(1) == 2, "keys must be rows of two words");
@@ -179,9 +178,7 @@ Tensor hash_keys(const Tensor& keys, const std::optional<Tensor>& offset, const 
   Tensor pads = allocate({count, pad_bytes}, ScalarType::Byte);
   const Hashing job{static_cast<const uint8_t*>(keys.data_ptr()),
                     static_cast<const uint8_t*>(round_keys.data_ptr()),
-                    offset ? load<Block>(read_offset(*offset)) : Block{},
-                    static_cast<uint64_t>(nonce),
-                    pad_bytes,
+                    offset ? load<Block>(read_offset(*offset)) : Block{}, pad_bytes,
                     static_cast<uint8_t*>(pads.data_ptr())};
   in_parallel(divide_up(count, kHashedKeys), kHashedKeys * (8 + pad_bytes / 2), [&](Span tiles) {
     for (int64_t first = tiles.begin * kHashedKeys; first < tiles.end * kHashedKeys; first += kHashedKeys) {
@@ -199,7 +196,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(secinfer, m) {
       "Tensor");
   m.def(
       "offer_keys(Tensor leaves, int nonce, Tensor offset, Tensor corrections, Tensor(a!)? rows) -> Tensor");
-  m.def("hash_keys(Tensor keys, Tensor? offset, Tensor round_keys, int nonce, int pad_bytes) -> Tensor");
+  m.def("hash_keys(Tensor keys, Tensor? offset, Tensor round_keys, int pad_bytes) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {

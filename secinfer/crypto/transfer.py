@@ -37,33 +37,35 @@ class _Side:
     _peer: str
     _checked: bool
     _leaves: Tensor  # each leaf's round keys
-    _hash: Generator  # its key is public, and its nonces are the tweaks
+    _common: Generator  # known to both sides
 
-    def _pads(self, keys: Tensor, offset: Tensor | None, nonce: int, size: int, ring: torch.dtype) -> Tensor:
-        return hash_keys(keys, offset, self._hash.round_keys, nonce, size * ring.itemsize).view(ring)
+    def _hash_key(self) -> Tensor:
+        """A guess at the offset can be tested against all pads under one key, so each call has its own."""
+        return aes.expand_key(self._common.uniform((SEED_BYTES,), torch.uint8))
 
 
 @dataclass
 class Sender(_Side):
     _offset: Tensor
+    _cheated: bool = False
 
     @classmethod
     def start(
         cls, links: Links, peer: str, *, checked: bool = False, reverse: "Receiver | None" = None
     ) -> Self:
         """Meet `Receiver.start`. Given transfers in the `reverse` direction, the curve is not needed."""
-        offset, hash_key = fresh_seed(), fresh_seed()
+        offset, common = fresh_seed(), fresh_seed()
         bits = torch.from_numpy(np.unpackbits(offset.numpy(), bitorder="little"))
         if reverse:
             seeds = reverse.pads(reverse.keys(bits ^ 1), SEED_BYTES, torch.uint8)
         else:
             seeds = curve.receive_seeds(links, peer, bits ^ 1)
-        links.send(peer, hash_key, offline=True)
+        links.send(peer, common, offline=True)
         if checked:
             leaves = torch.stack([torch.zeros_like(seeds), seeds], 1)
         else:
             leaves = _open_trees(links, peer, seeds, bits.view(-1, _DEPTH))
-        return cls(links, peer, checked, _expand(leaves), Generator(hash_key), offset.view(torch.int64))
+        return cls(links, peer, checked, _expand(leaves), Generator(common), offset.view(torch.int64))
 
     def send(self, zeros: Tensor, ones: Tensor, *, offline: bool = False) -> None:
         """The receiver learns one label of each pair, and keeps secret which. Both are int64 [count, 2]."""
@@ -82,12 +84,13 @@ class Sender(_Side):
 
     def accept(self, corrections: Tensor, rows: Tensor | None = None) -> Tensor:
         """`keys` without the link and the check, for a caller that carries `Receiver.choose`'s message."""
-        return offer_keys(self._leaves, self._hash.nonce(), self._offset, corrections, rows)
+        return offer_keys(self._leaves, self._common.nonce(), self._offset, corrections, rows)
 
     def pads(self, keys: Tensor, size: int, ring: torch.dtype) -> tuple[Tensor, Tensor]:
         """Fresh [transfers, size] pads for the choices 0 and 1. The same keys may give any number."""
-        nonce = self._hash.nonce()
-        return self._pads(keys, None, nonce, size, ring), self._pads(keys, self._offset, nonce, size, ring)
+        key, pad_bytes = self._hash_key(), size * ring.itemsize
+        zeros, ones = (hash_keys(keys, offset, key, pad_bytes).view(ring) for offset in (None, self._offset))
+        return zeros, ones
 
     def _check(self, rows: Tensor) -> None:
         """Every row must show the same choices, under a hash that is drawn once they are fixed."""
@@ -95,8 +98,9 @@ class Sender(_Side):
         self._links.send(self._peer, challenge, offline=True)
         answer = self._links.receive(self._peer, (BASE_TRANSFERS + 1,), torch.int64)
         bits = (self._offset[:, None] >> torch.arange(64) & 1).flatten()
-        if (_digests(rows, challenge) ^ answer[:-1] ^ bits * answer[-1]).count_nonzero():
-            self._leaves = torch.empty(0)  # a second try would test another guess at the offset
+        # The verdict stands for good, or a second try would test another guess at the offset.
+        self._cheated |= bool((_digests(rows, challenge) ^ answer[:-1] ^ bits * answer[-1]).count_nonzero())
+        if self._cheated:
             raise ProtocolAbort(f"{self._peer} made inconsistent choices in an oblivious transfer")
 
 
@@ -107,9 +111,9 @@ class Receiver(_Side):
             seeds = torch.stack(reverse.pads(reverse.keys(BASE_TRANSFERS), SEED_BYTES, torch.uint8))
         else:
             seeds = curve.send_seeds(links, peer, BASE_TRANSFERS)
-        hash_key = links.receive(peer, (SEED_BYTES,), torch.uint8)
+        common = links.receive(peer, (SEED_BYTES,), torch.uint8)
         leaves = seeds.transpose(0, 1) if checked else _seal_trees(links, peer, seeds)
-        return cls(links, peer, checked, _expand(leaves), Generator(hash_key))
+        return cls(links, peer, checked, _expand(leaves), Generator(common))
 
     def receive(self, choices: Tensor, *, offline: bool = False) -> Tensor:
         """The label that each choice, 0 or 1, names among those of `Sender.send`."""
@@ -135,11 +139,11 @@ class Receiver(_Side):
     def choose(self, choices: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The message for `Sender.accept`, and the keys, whose number is rounded up to whole blocks."""
         corrections = torch.empty(correction_shape(len(choices), self._checked), dtype=torch.uint8)
-        return corrections, choose_keys(self._leaves, self._hash.nonce(), _pack(choices), corrections, rows)
+        return corrections, choose_keys(self._leaves, self._common.nonce(), _pack(choices), corrections, rows)
 
     def pads(self, keys: Tensor, size: int, ring: torch.dtype) -> Tensor:
         """The chosen one of each two in `Sender.pads`."""
-        return self._pads(keys, None, self._hash.nonce(), size, ring)
+        return hash_keys(keys, None, self._hash_key(), size * ring.itemsize).view(ring)
 
 
 def _seal_trees(links: Links, peer: str, seeds: Tensor) -> Tensor:

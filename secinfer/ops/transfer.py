@@ -26,9 +26,9 @@ def offer_keys(
     return keys
 
 
-def hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, nonce: int, pad_bytes: int) -> Tensor:
-    """uint8 [transfers, pad_bytes] from keys ^ offset. A block's tweak is its position and the nonce."""
-    pads: Tensor = kernels.hash_keys.default(keys, offset, round_keys, nonce, pad_bytes)
+def hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, pad_bytes: int) -> Tensor:
+    """uint8 [transfers, pad_bytes] from keys ^ offset. A block's tweak is its position."""
+    pads: Tensor = kernels.hash_keys.default(keys, offset, round_keys, pad_bytes)
     return pads
 
 
@@ -38,5 +38,5 @@ def _keys(leaves: Tensor, nonce: int, secret: Tensor, corrections: Tensor, rows:
 
 
 @fakes("hash_keys")
-def _hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, nonce: int, pad_bytes: int) -> Tensor:
+def _hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, pad_bytes: int) -> Tensor:
     return keys.new_empty(keys.shape[0], pad_bytes, dtype=torch.uint8)

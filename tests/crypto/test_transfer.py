@@ -88,9 +88,9 @@ def test_inconsistent_choices_abort():
         corrections[::2, 3] ^= 4
         return corrections, keys
 
-    receiver.choose = choose_differently_in_half_the_rows
-    with pytest.raises(ProtocolAbort, match="inconsistent"):
-        together(lambda: sender.keys(100), lambda: receiver.keys(random(100, high=2)))
+    for receiver.choose in (choose_differently_in_half_the_rows, honest):  # there is no second try
+        with pytest.raises(ProtocolAbort, match="inconsistent"):
+            together(lambda: sender.keys(100), lambda: receiver.keys(random(100, high=2)))
 
 
 def test_the_check_hides_the_choices():
@@ -136,8 +136,8 @@ def test_the_hash_is_the_tweakable_one(pad_bytes):
 
     positions = torch.arange(131)[:, None] * pad_bytes + torch.arange(0, pad_bytes, 16)
     inner = permute(keys ^ offset)[:, None]
-    expected = permute(inner ^ torch.stack([positions, torch.full_like(positions, 7)], 2)) ^ inner
-    pads = hash_keys(keys, offset, aes.expand_key(key), 7, pad_bytes)
+    expected = permute(inner ^ torch.stack([positions, torch.zeros_like(positions)], 2)) ^ inner
+    pads = hash_keys(keys, offset, aes.expand_key(key), pad_bytes)
     assert torch.equal(pads, expected.flatten(1).view(torch.uint8)[:, :pad_bytes])
 
 
@@ -147,6 +147,6 @@ def test_opcheck():
     for op, arguments in [
         (kernels.choose_keys, (leaves, 1, corrections[0].clone(), corrections, None)),
         (kernels.offer_keys, (leaves, 1, random(2), corrections, random(128, 2))),
-        (kernels.hash_keys, (random(5, 2), None, leaves[0], 1, 8)),
+        (kernels.hash_keys, (random(5, 2), None, leaves[0], 8)),
     ]:
         torch.library.opcheck(op.default, arguments, test_utils=checks)

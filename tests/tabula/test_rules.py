@@ -9,9 +9,14 @@ import torch
 from secinfer import ProtocolAbort, Tabula
 from secinfer.backends.tabula import walk
 from secinfer.backends.tabula.gadgets.base import Party
+from secinfer.backends.tabula.gadgets.lookup import CompactLookup, Lookup
+from secinfer.backends.tabula.gadgets.products import Multiply, Select
+from secinfer.backends.tabula.gadgets.window import Window
+from secinfer.backends.tabula.pair import Pair
 from secinfer.net import memory
 from secinfer.net.links import Links
 from secinfer.ops import aes
+from secinfer.ops.tables import Reading
 from tests.conformance.plans import Sketch
 from tests.net.parties import together
 
@@ -97,8 +102,7 @@ def bits_of(values, bits):
 
 @every_backend
 @pytest.mark.parametrize("zeros", [False, True])
-def test_all_that_is_opened_is_uniform_even_given_either_partys_material(monkeypatch, backend, zeros):
-    """A mask must be uniform over the table, and stay so for whoever knows one share of it."""
+def test_all_that_is_opened_or_sent_for_it_is_uniform(monkeypatch, backend, zeros):
     plan, weights, inputs = network(zeros)
     seen, honest = [], Party.open
 
@@ -114,6 +118,53 @@ def test_all_that_is_opened_is_uniform_even_given_either_partys_material(monkeyp
         assert 0 <= opened.min() <= opened.max() < 1 << bits
         for view in (opened, opened - own):
             assert_uniform(bits_of(view, bits))
+
+
+def secrets_of(gadget, shares):
+    """The bits of each mask that the gadget opens a value under, as [elements, bits], from shares of them."""
+    if isinstance(gadget, Window):
+        widths = {"low": gadget.kept - 1, "top": 1, "coin": 1}
+    elif isinstance(gadget, Lookup):
+        return bits_of(sum(own["mask"] for own in shares), gadget.bits)
+    elif isinstance(gadget, Multiply):
+        widths = {"left": gadget.width, "right": gadget.width}
+    else:
+        widths = {"coin": 1, "mask": gadget.width}
+    parts = (bits_of(sum(own[name] for own in shares), bits) for name, bits in widths.items())
+    return np.hstack([part.reshape(SAMPLES, -1) for part in parts])
+
+
+@pytest.mark.parametrize(
+    "gadget",
+    [
+        Window(1, Reading.RECTIFIED, kept=9, width=12, longest=12, shift=3, blur=2, checked_bits=11),
+        Window(1, Reading.VALUE, kept=16, width=18, longest=12),
+        Lookup(1, torch.arange(16)[None], 6),
+        CompactLookup(1, torch.arange(512)[None], 10),
+        Multiply(1, 5, 2, 2, 2),
+        Select(1, 7, 2),
+    ],
+    ids=["window", "digits", "lookup", "compact", "multiply", "select"],
+)
+def test_no_bit_of_a_mask_follows_from_what_one_party_drew_or_holds(gadget):
+    links = memory.connect(["client", "server"])
+
+    def side(name, peer):
+        pair, chosen = Pair(links[name], peer, name == "server"), []
+        choose = pair.choose
+        pair.choose = lambda bits: chosen.append(bits.clone()) or choose(bits)
+        return gadget.generate(pair, SAMPLES), chosen[0]
+
+    sides = together(lambda: side("client", "server"), lambda: side("server", "client"))
+    shares = [material for material, _ in sides]
+    secrets = secrets_of(gadget, shares)
+    assert_uniform(secrets)
+    for (own, chosen), other in zip(sides, shares[::-1], strict=True):
+        assert_uniform(secrets_of(gadget, [other]))  # what is left without this party's share
+        known = [secrets_of(gadget, [own])]
+        if not isinstance(gadget, Multiply):  # whose choices are the bits of its share
+            known.append(chosen.view(-1, SAMPLES).T.numpy())
+        assert_uniform((secrets[:, :, None] ^ np.hstack(known)[:, None]).reshape(SAMPLES, -1))
 
 
 def test_an_index_is_opened_only_modulo_its_table_under_a_mask_that_neither_party_knows():
@@ -154,8 +205,12 @@ def test_messages_have_the_same_lengths_and_no_bias_whatever_the_secrets(backend
         talk = Conversation(backend, plan, weights)
         talk.infer(inputs)
         lengths.append([[*map(len, links.offline + links.online)] for links in talk.links.values()])
-        for message in talk.links["client"].online:
-            assert_uniform(np.unpackbits(message[:-4].numpy()))
+        for name in ("client", "server"):
+            # The last message has the outputs. The first are ciphertexts, which have tests of their own.
+            links = talk.links[name]
+            for message in links.online[:-1] + links.offline[-40:] * (backend.preprocessing == "joint"):
+                if len(message) > 16:
+                    assert_uniform(np.unpackbits(message[:-4].numpy()))
     assert lengths[0] == lengths[1]
 
 
@@ -241,3 +296,14 @@ def test_a_message_cut_short_aborts(broken, position):
     tapped.alter = lambda x: x.flatten()[:-1] if next(turns) == 0 else x
     with pytest.raises(ProtocolAbort, match=broken):
         talk.infer(inputs)
+
+
+@pytest.mark.parametrize("broken", ["client", "server"])
+@pytest.mark.parametrize("position", [0, 3, 6])
+def test_a_damaged_transfer_message_aborts(broken, position):
+    sketch = Sketch()
+    talk = Conversation(Tabula(), sketch.plan(sketch.not_negative(sketch.input(64, 8))), {})
+    turns = iter(range(-position, 1000))
+    talk.links[broken].alter = lambda x: x ^ 1 if next(turns) == 0 else x
+    with pytest.raises(ProtocolAbort, match=f"{broken} sent a damaged"):
+        talk.prepare(1)

@@ -43,7 +43,7 @@ def online(circuit: Circuit, samples: int) -> Traffic:
 
 def table_bytes(circuit: Circuit, samples: int) -> int:
     """What the parties send to make the gadgets' material. This makes one part of each, in the clear."""
-    total = 0
+    total = 2 * torch.int64.itemsize * bool(circuit.gadgets)  # the checksums
     for gadget in circuit.gadgets:
         for count, parts in Counter(map(len, gadget.parts(samples))).items():
             gadget.generate(tally := _Tally(), count)

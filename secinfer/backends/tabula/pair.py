@@ -4,6 +4,8 @@ Every gadget makes its material from these. A dealer runs the same code `Alone`,
 other party are zero, and so gets the values in the clear.
 """
 
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.transfer import Receiver, Sender
+from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
 from secinfer.ops.tables import add_packed, pack_bits, packed_bytes
 
@@ -68,12 +71,31 @@ class Alone:
         return self.cross(choices, torch.sub(words, own, alpha=2), width).add_(own)
 
 
+class _Checksummed(Links):
+    """Any bytes make a well-formed transfer message, so only a checksum can show that one was damaged."""
+
+    def __init__(self, links: Links) -> None:
+        super().__init__(links.name)
+        self._links, self.sent, self.received = links, 0, 0
+
+    def exchange(
+        self, sends: Mapping[str, Tensor], receives: Mapping[str, int], *, offline: bool = False
+    ) -> dict[str, Tensor]:
+        for message in sends.values():
+            self.sent = zlib.crc32(message.numpy().data, self.sent)
+        heard = self._links.exchange(sends, receives, offline=offline)
+        for message in heard.values():
+            self.received = zlib.crc32(message.numpy().data, self.received)
+        return heard
+
+
 class Pair(Alone):
     """One party's side, by correlated oblivious transfer. The peer makes the same calls."""
 
     def __init__(self, links: Links, peer: str, one: bool) -> None:
         super().__init__()
-        self._links, self._peer, self.one = links, peer, one
+        self._links = links = _Checksummed(links)
+        self._peer, self.one = peer, one
         if one:
             self._sender = Sender.start(links, peer)
             self._receiver = Receiver.start(links, peer, reverse=self._sender)
@@ -82,6 +104,12 @@ class Pair(Alone):
             self._sender = Sender.start(links, peer, reverse=self._receiver)
         seed = fresh_seed()
         self._common = Generator(seed ^ self._swap(seed))
+
+    def confirm(self) -> None:
+        """Raises ProtocolAbort unless all that the peer has sent so far arrived as it was sent."""
+        received = self._links.received
+        if self._swap(torch.tensor([self._links.sent])).item() != received:
+            raise ProtocolAbort(f"{self._peer} sent a damaged message in an oblivious transfer")
 
     def zero(self, count: int, ring: torch.dtype) -> Tensor:
         common = self._common.uniform((count,), ring)

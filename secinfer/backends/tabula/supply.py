@@ -54,4 +54,7 @@ class Joint(Supply):
         return materials
 
     def gadget(self, gadget: Gadget, samples: int) -> Material:
-        return gadget.make(samples, partial(gadget.generate, self._pair))
+        material = gadget.make(samples, partial(gadget.generate, self._pair))
+        if gadget is self._circuit.gadgets[-1]:
+            self._pair.confirm()
+        return material
