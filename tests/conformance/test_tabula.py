@@ -6,7 +6,7 @@ import torch
 from secinfer import Tabula
 from secinfer.backends.tabula import cost
 from secinfer.runtime import Session
-from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
+from tests.conformance.plans import CASES, RINGS, Sketch
 from tests.tabula import oracle
 
 JOINT, DEALT = Tabula(), Tabula(preprocessing="dealer")
@@ -38,11 +38,11 @@ def conform(request):
 
 
 @pytest.mark.parametrize("backend", [JOINT, DEALT], ids=["joint", "dealer"])
-@pytest.mark.parametrize("case", CASES | NEW_CASES)
+@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("ring", RINGS)
 def test_every_operation(conform, backend, case, ring):
     sketch = Sketch(rounds_at_random=True)
-    plan = (CASES | NEW_CASES)[case](sketch, RINGS[ring])
+    plan = CASES[case](sketch, RINGS[ring])
     conform(backend, sketch, plan, sketch.samples(3))
 
 

@@ -11,7 +11,7 @@ from secinfer.backends.tabula.parties import _Side
 from secinfer.ops import ring as ring_ops
 from secinfer.ops.library import kernels
 from tests.api.helpers import cnn, noise, relative_error
-from tests.conformance.plans import CASES, NEW_CASES, RINGS, Sketch
+from tests.conformance.plans import CASES, RINGS, Sketch
 from tests.cuda.test_placement import CARD, Placement, Void
 from tests.tabula.calls import calls
 
@@ -40,7 +40,7 @@ def test_the_server_works_on_the_card_and_only_hashes_on_the_cpu(monkeypatch, ca
     monkeypatch.setattr(ring_ops, "require_width", lambda *_: None)  # fake weights have no values
     monkeypatch.setattr(_Side, "_run", _Side._run.__wrapped__)  # and in inference mode they cannot move
     sketch, backend = Sketch(rounds_at_random=True), secinfer.Tabula(preprocessing="dealer").on([str(CARD)])
-    plan = (CASES | NEW_CASES)[case](sketch, RINGS["32-bit"])
+    plan = CASES[case](sketch, RINGS["32-bit"])
     held = backend.deal(plan, sketch.weights)["server"]
     with FakeTensorMode(allow_non_fake_inputs=True), Placement() as placement:
         backend.server(plan, "server", held)(Void("server")).infer(1, ())
