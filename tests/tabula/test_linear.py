@@ -152,8 +152,7 @@ def test_kernel_grouping_makes_the_operations_of_table_three(force, kernel, ci, 
     assert made["additions"] == primes * co * (ci * kernel**2 - 1) // cn
 
 
-def test_row_encoding_never_turns_its_input(force):
-    force(lambda *facts: next(o for o in RowEncoding.options(*facts) if o.turns == 4))
+def test_row_encoding_never_turns_its_input():
     case = random_layer(Geometry.dense(1, 2048, 16), 4, 2)
     primes = len(schedule.Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
     expected = {"products": 4, "output rotations": 3, "additions": 3}  # 2048 * 16 / 8192 products

@@ -27,9 +27,9 @@ class RowEncoding(Gala):
         if turns_inputs(layer.geometry):
             return
         for patches in Patches.options(layer.geometry, samples, 1, cropped=False):
-            depth = min(1 << (patches.channels - 1).bit_length(), ROW)
-            for turns in (1 << power for power in range(depth.bit_length())):
-                yield RowEncoding(layer, margin, patches, 1, depth, DEGREE // depth * turns)
+            inputs, outputs = (1 << (n - 1).bit_length() for n in (patches.channels, patches.out_channels))
+            depth = min(inputs, ROW)
+            yield RowEncoding(layer, margin, patches, 1, depth, min(max(outputs, DEGREE // depth), DEGREE))
 
     @property
     def turns(self) -> int:
