@@ -5,9 +5,12 @@ import os
 import select
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Generator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from secinfer.net.identity import Identity
 from secinfer.net.stream import Stream, Task, Tasks
@@ -52,7 +55,7 @@ def dial(address: Address, context: ssl.SSLContext, certificate: str) -> Finding
 
 def _reach(address: Address) -> Finding[socket.socket]:
     error = errno.EADDRNOTAVAIL
-    for family, kind, _, _, place in socket.getaddrinfo(*address, type=socket.SOCK_STREAM):
+    for family, kind, _, _, place in (yield from _look_up(address)):
         with socket.socket(family, kind) as connection:
             connection.setblocking(False)
             if (error := connection.connect_ex(place)) == errno.EINPROGRESS:
@@ -61,6 +64,26 @@ def _reach(address: Address) -> Finding[socket.socket]:
             if not error:
                 return socket.socket(fileno=connection.detach())
     raise OSError(error, os.strerror(error))
+
+
+def _look_up(address: Address) -> Finding[list[Any]]:
+    """In a thread, since a resolver that is cut off keeps its caller for longer than any deadline here."""
+    places: Future[list[Any]] = Future()
+    ear, bell = socket.socketpair()
+
+    def look() -> None:
+        try:
+            places.set_result(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
+        except OSError as error:
+            places.set_exception(error)
+        with bell, suppress(OSError):
+            bell.send(b"\0")
+
+    (thread := threading.Thread(target=look, name="secinfer-resolver", daemon=True)).start()
+    with ear:
+        yield ear.fileno(), select.POLLIN
+        thread.join()
+    return places.result()
 
 
 class _Stranger(NamedTuple):

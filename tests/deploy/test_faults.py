@@ -128,6 +128,25 @@ def test_a_failure_ends_one_conversation_and_gives_nothing_away(
     assert all(error is ProtocolAbort and line.startswith("server1") for line in telling)
 
 
+def test_a_resolver_that_hangs_does_not_hold_up_the_error(cluster, monkeypatch):
+    servers, released = cluster("garbled"), threading.Event()
+    monkeypatch.setattr(seat, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: released.wait() and [])
+    with pytest.raises(LinkError, match=r"server0 at \S+ did not answer"):
+        servers.connect(wait=0)
+    released.set()
+
+
+def test_a_request_that_would_not_fit_beside_the_others_is_refused(cluster):
+    servers = cluster()
+    remote, busy = servers.connect(), servers.hosts["server1", 0]._seat
+    with busy.working(len(X), stored=False):
+        busy._memory = sum(busy._set_aside)
+        with pytest.raises(ResourceError, match="server1 needs about"):
+            remote(X)
+    assert_serves(remote)
+
+
 def test_ctrl_c_ends_the_conversation_and_the_next_call_works(cluster, monkeypatch):
     remote = cluster().connect()
 

@@ -128,7 +128,10 @@ class Attendant(threading.Thread):
         if request.pieces and not len(set(request.pieces)) == len(request.pieces) == request.samples:
             raise ProtocolAbort("the client did not name one piece of material for each sample")
         self._agree(request, self._others)
-        with self._store.using(request.pieces, len(request.pieces)) as found:
+        with (
+            self._seat.working(request.samples, stored=bool(request.pieces)),
+            self._store.using(request.pieces, len(request.pieces)) as found,
+        ):
             if len(found) < len(request.pieces):
                 raise notes.MissingMaterial(f"{self._seat.name} lacks the material that was asked for")
             role.infer(request.samples, list(found.values()))
@@ -150,7 +153,7 @@ class Attendant(threading.Thread):
             )
         self._store.require_space(planned * each)
         pieces = name_pieces(request, self._agree(request, [*self._others, CLIENT]))
-        with self._store.making(pieces):
+        with self._seat.working(request.samples, stored=True), self._store.making(pieces):
             self._store.put(pieces, role.prepare(request.samples))
         self._answer(counted=True)
         log.debug("%s: prepared %d sample(s)", self._label, request.samples)

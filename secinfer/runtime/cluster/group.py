@@ -193,7 +193,8 @@ class Group:
         with self.store.using(self.store.unused(), most) as found:
             size = len(found) or even_pieces(left, self._most_samples)[0]
             self._conversation.tell(Infer(size, list(found), last=size == left))
-            result = self._client.infer([x[:size] for x in inputs], list(found.values()))
+            with self.seat.working(size, stored=bool(found)):
+                result = self._client.infer([x[:size] for x in inputs], list(found.values()))
             meters += [done.meter() for done in self._conversation.hear(Done)]
         return result
 
@@ -201,7 +202,7 @@ class Group:
         conversation = self._conversation
         conversation.tell(request)
         pieces = name_pieces(request, conversation.hear(Vote))
-        with self.store.making(pieces):
+        with self.seat.working(request.samples, stored=True), self.store.making(pieces):
             materials = self._client.prepare(request.samples)
             meters = [done.meter() for done in conversation.hear(Done)]
             self.store.put(pieces, materials)

@@ -4,6 +4,7 @@ They talk through torch.distributed's Gloo, which does not encrypt. So all that 
 AES-GCM, under a key that only holders of the client's private key can derive.
 """
 
+import atexit
 import hashlib
 import os
 import secrets
@@ -50,9 +51,9 @@ def torchrun_rank(cluster: Cluster) -> int | None:
 class Ranks:
     def __init__(self, identity: Identity) -> None:
         self._cipher = AESGCM(identity.derive(b"secinfer workers"))
-        self._owns_world = not dist.is_initialized()
-        if self._owns_world:
+        if not dist.is_initialized():
             dist.init_process_group("gloo")
+            atexit.register(_destroy, None)  # other modules may come to share it
         self._group: Any = dist.new_group(backend="gloo")
 
     def together(self, job: str, inputs: Sequence[Tensor], work: Callable[[], Share]) -> list[Share]:
@@ -75,8 +76,7 @@ class Ranks:
         return [_read(msgspec.msgpack.decode(report, type=_Report)) for report in reports]
 
     def close(self) -> None:
-        if dist.is_initialized():
-            dist.destroy_process_group(None if self._owns_world else self._group)
+        _destroy(self._group)
 
     def _gather(self, message: bytes, context: bytes) -> list[bytes]:
         nonce = secrets.token_bytes(_NONCE_BYTES)
@@ -99,6 +99,11 @@ class Ranks:
         except RuntimeError as error:
             raise LinkError(f"Another of the client's workers was lost: {error}") from error
         return gathered
+
+
+def _destroy(group: Any) -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group(group)
 
 
 def _read(report: _Report) -> Share:

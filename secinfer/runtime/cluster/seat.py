@@ -3,12 +3,13 @@
 import hashlib
 import ssl
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from secinfer.errors import LinkError
+from secinfer.backends.base import CLIENT
+from secinfer.errors import LinkError, ResourceError
 from secinfer.net.door import Finding, dial
 from secinfer.net.identity import Identity
 from secinfer.net.stream import Tasks
@@ -16,6 +17,8 @@ from secinfer.net.watch import LOST_SECONDS, PURPOSES, Watch, frame, read_frame
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.notes import Hello, Prepare, Refusal, Vote, Welcome
+from secinfer.runtime.cost import format_bytes
+from secinfer.runtime.machine import total_memory
 from secinfer.runtime.saved.model import PublicModel
 
 CONNECT_SECONDS = LOST_SECONDS
@@ -46,6 +49,7 @@ class Seat:
             self.backend = model.backend.on(devices)
         self.cluster, self.identity, self.name, self.worker = cluster, identity, identity.name, worker
         self._model = model
+        self._memory, self._set_aside, self._estimates = total_memory(), list[int](), dict[int, int]()
         self._contexts = {
             server: identity.context([cluster.certificates[server]], server_side=False)
             for server in cluster.servers
@@ -64,6 +68,25 @@ class Seat:
         """The samples in one request that makes or uses material, which is all in memory meanwhile."""
         fitting = _STORED_BYTES_AT_ONCE // max(1, *self.prepared_bytes.values())
         return max(1, min(most_samples, fitting, notes.MOST_PIECES))
+
+    @contextmanager
+    def working(self, samples: int, *, stored: bool) -> Iterator[None]:
+        """Set memory aside for one request, so that running out ends that one and not the whole process."""
+        if samples not in self._estimates:
+            parties = len(self.backend.servers) + 1
+            self._estimates[samples] = self.backend.memory(self.model.plan, samples) // parties
+        role = self.name if self.name in self.cluster.servers else CLIENT
+        size = self._estimates[samples] + (samples * self.prepared_bytes.get(role, 0) if stored else 0)
+        self._set_aside.append(size)
+        try:
+            if (needed := sum(self._set_aside)) > self._memory:
+                raise ResourceError(
+                    f"{self.name} needs about {format_bytes(needed)} for {samples} sample(s) and its other "
+                    f"requests, and has {format_bytes(self._memory)}. Try fewer at a time"
+                )
+            yield
+        finally:
+            self._set_aside.remove(size)
 
     def material(self) -> Path:
         """Material serves only under the sharing, the version and the worker that it was made with."""
