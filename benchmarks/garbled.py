@@ -39,12 +39,12 @@ class Prepared(NamedTuple):
     cost: secinfer.Cost
 
 
-def measure_prepared(name: str, device: str = "cpu") -> Prepared:
+def measure_prepared(name: str, device: str = "cpu", backend: secinfer.Garbled | None = None) -> Prepared:
     torch.manual_seed(0)
     model = models.kaiming(dash_model(name))
     calibration, x = torch.randn(65, *input_shape(name)).split(64)
     garbling, online = [], []
-    with secinfer.compile(model, calibration, backend="garbled", device=device) as secure:
+    with secinfer.compile(model, calibration, backend=backend or "garbled", device=device) as secure:
         for _ in range(8 if name == "F" else 52):
             offline = secure.prepare(1)
             began = time.perf_counter()
@@ -57,8 +57,8 @@ def measure_prepared(name: str, device: str = "cpu") -> Prepared:
     return Prepared(*medians, offline.stored_bytes, secure.last_run.online)
 
 
-def prepared_row(name: str, scale: float) -> dict[str, object]:
-    peer, ours = PEERS[name], measure_prepared(name)
+def prepared_row(name: str, scale: float, backend: secinfer.Garbled | None = None) -> dict[str, object]:
+    peer, ours = PEERS[name], measure_prepared(name, backend=backend)
 
     def against(seconds: float, theirs: float) -> str:
         return f"{theirs * scale / seconds:.0f}x ({theirs / seconds:.0f}x unscaled)"
