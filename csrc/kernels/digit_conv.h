@@ -52,17 +52,15 @@ class Remainder {
   const float inverse_;
 };
 
-template <class Dot>
-void reduce_words(const uint32_t* words, int64_t count, int64_t prime, uint8_t* out) {
-  using V = typename Dot::V;
-  constexpr int64_t kLanes = sizeof(V) / sizeof(uint32_t);
-  const Remainder<Dot> remainder(prime);
-  int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) store(out + at, remainder(load<V>(words + at)));
-  V rest{};
-  std::memcpy(&rest, words + at, (count - at) * sizeof(uint32_t));
-  const auto bytes = remainder(rest);
-  std::memcpy(out + at, &bytes, count - at);
+// The compiler vectorises this for the instruction set.
+inline void add_digits(const uint8_t* to, const uint8_t* x, uint16_t factor, uint16_t prime, int64_t count,
+                       uint8_t* out) {
+  const uint16_t reciprocal = (1 << 16) / prime;
+  for (int64_t at = 0; at < count; ++at) {
+    const uint16_t sum = to[at] + factor * x[at], quotient = uint32_t{sum} * reciprocal >> 16;
+    const uint8_t rest = sum - quotient * prime, less = rest - prime;
+    out[at] = less < rest ? less : rest;
+  }
 }
 
 // What one output pixel reads, end to end, with zeros for padding.
@@ -145,7 +143,7 @@ void convolve_digits(const DigitConvJob& job, Span rows, int64_t group, uint8_t*
 }
 
 template <class Dot>
-constexpr DigitKernels kDigitKernels{convolve_digits<Dot>, reduce_words<Dot>};
+constexpr DigitKernels kDigitKernels{convolve_digits<Dot>, add_digits};
 
 }  // namespace
 }  // namespace secinfer

@@ -1,6 +1,7 @@
 """Linear maps modulo a small prime, on uint8 [digits, size] tensors."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 
 import torch
@@ -8,38 +9,50 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from secinfer.errors import ResourceError
+from secinfer.ops import ring
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import fakes, kernels
-from secinfer.ops.ring import Convolution
 
 PANEL, QUAD = 16, 4
 
 
-def reduce(words: Tensor, prime: int, out: Tensor) -> None:
-    """The remainders of int32 words that are not negative. On the CPU it takes constant time."""
-    if words.is_cuda:
-        out.copy_(words % prime)
-    else:
-        kernels.reduce_digits.default(words, prime, out)
+def combine(sources: Sequence[Tensor], factors: Tensor, moduli: Tensor, out: Tensor) -> Tensor:
+    """Row by row, the sum of the sources times `factors`, which is [digits, sources], modulo [digits, 1].
+
+    A shorter source repeats to fill `out`, which may be the first source.
+    """
+    if not out.is_cuda:
+        kernels.combine_digits.default(sources, factors, moduli, out)
+        return out
+    total, moduli = torch.zeros_like(out, dtype=torch.int16), moduli.to(out.device)
+    for source, factor in zip(sources, factors.to(total).T, strict=True):
+        total.view(len(out), -1, source.shape[1]).add_((source * factor[:, None])[:, None])
+        total %= moduli
+    return out.copy_(total)
 
 
-def require_terms(terms: int, largest: int, prime: int) -> None:
-    """A sum is reduced only once, so it must fit an int32."""
-    if terms * largest >= 1 << 31:
-        raise ResourceError(
-            f"A sum of {terms} terms modulo {prime} could overflow 31 bits. "
-            "Use a base of smaller primes, or another realization."
-        )
+def gather(source: Tensor, index: Tensor, moduli: Tensor) -> Tensor:
+    """As `secinfer.ops.ring.gather`, with each row modulo its own prime."""
+    out = source.new_empty(len(source), index.shape[1])
+    if out.is_cuda:
+        return out.copy_(ring.gather([source.long()], index) % moduli.to(out.device))
+    kernels.gather_digits.default(source, index, moduli, out)
+    return out
 
 
 class DigitConvolution:
     """A convolution or dense layer modulo the prime, by products of bytes. Its device is the weights'."""
 
     def __init__(self, geometry: Geometry, weight: Tensor, prime: int) -> None:
-        require_terms(math.prod(geometry.weight_shape[1:]), (prime - 1) ** 2, prime)
+        depth = math.prod(geometry.weight_shape[1:])
+        if depth * (prime - 1) ** 2 >= 1 << 31:  # a sum is reduced only once
+            raise ResourceError(
+                f"A sum of {depth} terms modulo {prime} could overflow 31 bits. "
+                "Use a base of smaller primes, or another realization."
+            )
         self._prime, self._on_tensor_cores = prime, None
         if weight.is_cuda:
-            self._on_tensor_cores = Convolution(geometry, (weight % prime).int(), None, weight_bits=8)
+            self._on_tensor_cores = ring.Convolution(geometry, (weight % prime).int(), None, weight_bits=8)
             return
         geometry, weight = _widened(geometry, (weight % prime).to(torch.uint8))
         self._fields = [
@@ -51,7 +64,7 @@ class DigitConvolution:
 
     def __call__(self, x: Tensor, out: Tensor) -> None:
         if self._on_tensor_cores:
-            reduce(self._on_tensor_cores(x), self._prime, out)
+            out.copy_(self._on_tensor_cores(x) % self._prime)
         else:
             kernels.convolve_digits.default(x, self._panels, self._fields, self._prime, out)
 
@@ -65,6 +78,6 @@ def _widened(g: Geometry, weight: Tensor) -> tuple[Geometry, Tensor]:
     return replace(g, groups=g.groups // joined), blocks * is_own
 
 
-@fakes("convolve_digits", "reduce_digits")
+@fakes("convolve_digits", "combine_digits", "gather_digits")
 def _only_writes_in_place(*arguments: object) -> None:
     return None

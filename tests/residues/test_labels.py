@@ -9,7 +9,7 @@ from secinfer.backends.garbled.residues.moduli import PRIMES
 from secinfer.errors import ResourceError
 from secinfer.ops import ring
 from secinfer.ops.devices import CPU
-from secinfer.ops.digits import DigitConvolution, reduce
+from secinfer.ops.digits import DigitConvolution, combine
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import instruction_set, instruction_sets
 from tests.residues.layer import Secrets, assert_gives
@@ -62,15 +62,14 @@ def test_a_sum_that_could_overflow_is_refused():
 
 
 @pytest.mark.parametrize("name", instruction_sets())
-def test_reduction(name):
-    words = torch.cat(
-        [torch.arange(70_000), (1 << 31) - 1 - torch.arange(70_001), numbers(9999).abs() * 2047]
-    ).int()
-    out = torch.empty_like(words, dtype=torch.uint8)
+def test_every_product_of_digits(name):
+    moduli = torch.tensor([[p] for p in PRIMES for _ in range(p)], dtype=torch.uint8)
+    factors = torch.tensor([[p - 1, factor] for p in PRIMES for factor in range(p)], dtype=torch.uint8)
+    short = torch.arange(131, dtype=torch.uint8) % moduli
+    x = short.flip(1).repeat(1, 3)
     with instruction_set(name):
-        for prime in PRIMES:
-            reduce(words, prime, out)
-            assert torch.equal(out.int(), words % prime)
+        total = combine([x, short], factors, moduli, torch.empty_like(x))
+    assert torch.equal(total.long(), (factors[:, 1:].long() * short.repeat(1, 3) - x) % moduli)
 
 
 def test_sums_and_constant_products():
@@ -80,7 +79,8 @@ def test_sums_and_constant_products():
 
 def test_moves():
     x, y = numbers(2, 20)
-    index = (numbers(3, 17) % 41 - 1).int()
+    runs = torch.tensor([[-1, -1, -1, 0, 1, 2, 18, 19, 20, 21, -1, 37, 38, 39, 39, -1, 0]])
+    index = torch.cat([numbers(3, 17) % 41 - 1, runs]).int()
     check(
         lambda sources: labels.gather(sources, index, BASE), [x, y], ring.gather([x[None], y[None]], index)[0]
     )

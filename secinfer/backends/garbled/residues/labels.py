@@ -1,7 +1,8 @@
 """Label tensors, and the operations on them that need no table (Dash, section 5.2)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +11,7 @@ from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.moduli import PRIMES, label_digits
 from secinfer.crypto.generator import Generator
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
-from secinfer.ops import ring
-from secinfer.ops.digits import DigitConvolution, reduce, require_terms
+from secinfer.ops import digits
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.residues import MODULI
 
@@ -35,7 +35,7 @@ class ResidueConvolution:
 
     def __init__(self, geometry: Geometry, weight: Tensor, base: Base, device: torch.device) -> None:
         self._base, self._size, weight = base, geometry.out_size, weight.to(device)
-        self._layers = [DigitConvolution(geometry, weight, p) for p in base.primes]
+        self._layers = [digits.DigitConvolution(geometry, weight, p) for p in base.primes]
 
     def __call__(self, x: Tensor) -> Tensor:
         out = x.new_empty(self._base.digits, self._size)
@@ -47,35 +47,24 @@ class ResidueConvolution:
 def combine(sources: Sequence[Tensor], coefficients: Sequence[int], base: Base) -> Tensor:
     """The sum of the sources, each times a public integer."""
 
-    def total(p: int, span: slice) -> Tensor:
-        require_terms(len(sources), (p - 1) ** 2, p)
-        return ring.combine([x[span].int() for x in sources], [c % p for c in coefficients], None)
-
-    return _reduced(total, torch.empty_like(sources[0]), base)
+    factors = torch.tensor([[c % p for c in coefficients] for p in base.primes], dtype=torch.uint8)
+    rows = _rows(base)
+    return digits.combine(sources, factors[rows.prime], rows.modulus, torch.empty_like(sources[0]))
 
 
 def gather(sources: Sequence[Tensor], index: Tensor, base: Base) -> Tensor:
     """As `secinfer.ops.ring.gather`."""
-
-    def total(p: int, span: slice) -> Tensor:
-        require_terms(len(index), p - 1, p)
-        return ring.gather([x[span].int() for x in sources], index)
-
-    return _reduced(total, sources[0].new_empty(base.digits, index.shape[1]), base)
+    joined = sources[0] if len(sources) == 1 else torch.cat(list(sources), dim=1)
+    return digits.gather(joined, index, _rows(base).modulus)
 
 
 def add_bias(zeros: Tensor, bias: Tensor, offsets: Tensor, base: Base) -> None:
     """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move. The bias repeats."""
-    negated = -bias.to(zeros.device, torch.int64)
-
-    def step(p: int, span: slice) -> Tensor:
-        return offsets[p, : label_digits(p), None] * (negated % p).int()
-
-    steps = _reduced(step, zeros.new_empty(base.digits, len(bias)), base)
-    zeros.view(base.digits, -1, len(bias)).add_(steps[:, None])
-    torch.minimum(
-        zeros, zeros - _moduli(base).to(zeros.device), out=zeros
-    )  # one below its prime wraps around
+    rows = _rows(base)
+    negated = (-bias.cpu().long() % torch.tensor(base.primes)[:, None]).to(torch.uint8)[rows.prime]
+    offset = offsets.cpu().take(rows.offset)
+    factors = torch.stack([torch.ones_like(offset), offset], dim=1)
+    digits.combine([zeros, negated.to(zeros.device)], factors, rows.modulus, out=zeros)
 
 
 def restrict(x: Tensor, base: Base, part: Base) -> Tensor:
@@ -83,12 +72,16 @@ def restrict(x: Tensor, base: Base, part: Base) -> Tensor:
     return x if part == base else torch.cat([x[base.spans[p]] for p in part.primes])
 
 
-def _reduced(words: Callable[[int, slice], Tensor], out: Tensor, base: Base) -> Tensor:
-    for p, span in base.spans.items():
-        reduce(words(p, span), p, out[span])
-    return out
+class _Rows(NamedTuple):
+    """For each row of a base's label tensor."""
+
+    prime: Tensor  # its position in the base
+    modulus: Tensor  # uint8 [digits, 1]
+    offset: Tensor  # the position of its digit in the flattened offsets
 
 
 @cache
-def _moduli(base: Base) -> Tensor:
-    return torch.tensor([[p] for p in base.primes for _ in range(label_digits(p))], dtype=torch.uint8)
+def _rows(base: Base) -> _Rows:
+    rows = [(at, p, p * LABEL_DIGITS + i) for at, p in enumerate(base.primes) for i in range(label_digits(p))]
+    prime, modulus, offset = torch.tensor(rows).T.contiguous()
+    return _Rows(prime, modulus.to(torch.uint8)[:, None], offset)
