@@ -48,7 +48,9 @@ struct CryptoKernels {
 
 struct DigitKernels {
   void (*convolve)(const DigitConvJob& job, Span rows, int64_t group, uint8_t* patches);
-  void (*reduce)(const uint32_t* words, int64_t count, int64_t prime, uint8_t* out);
+  // out = to + factor x, modulo the prime.
+  void (*add)(const uint8_t* to, const uint8_t* x, uint16_t factor, uint16_t prime, int64_t count,
+              uint8_t* out);
 };
 
 struct InstructionSet {
