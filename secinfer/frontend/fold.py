@@ -99,10 +99,12 @@ def _sum(left: Tensor | None, right: Tensor | None) -> Tensor | None:
 
 
 def _cast(node: Node, dtype: torch.dtype) -> Node:
+    def cast(weights: Tensor) -> Tensor:
+        keeps_whole = not (weights.is_floating_point() or isinstance(node, Linear))
+        return weights.to(torch.int64 if keeps_whole else dtype).contiguous()
+
     if isinstance(node, Linear | Embedding):
-        node = replace(node, weight=node.weight.to(dtype).contiguous())
+        node = replace(node, weight=cast(node.weight))
     if isinstance(node, Linear | Add) and node.bias is not None:
-        node = replace(
-            node, bias=node.bias.to(dtype if node.bias.is_floating_point() else torch.int64).contiguous()
-        )
+        node = replace(node, bias=cast(node.bias))
     return node

@@ -108,7 +108,7 @@ class Function(Node):
 class Embedding(Node):
     """For each element of the source, which is whole, that row of the weight."""
 
-    weight: Tensor  # [tokens, channels]
+    weight: Tensor  # [tokens, channels]; of an integer type if it is known to be whole
 
 
 class Empty(enum.Enum):
@@ -192,6 +192,8 @@ def is_whole(node: Node, whole: Container[int]) -> bool:
         case Add():
             whole_bias = node.bias is None or not node.bias.is_floating_point()
             return inherited and whole_bias and all(c.is_integer() for c in node.coefficients)
+        case Embedding():
+            return not node.weight.is_floating_point()
         case Relu() | Product() | MatrixProduct() | Max():
             return inherited
     return isinstance(node, NotNegative)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
+from secinfer.errors import RangeError
 from secinfer.frontend.batch import prove
 from secinfer.frontend.builder import Builder, Refusal, View
 from secinfer.frontend.call import Call
@@ -113,7 +114,7 @@ class _Tracer:
         tensors = self.call.random_sample(signature.arguments)
         try:
             expected = run(model, signature.arguments, tensors)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RangeError):
             return False
         rows = [slot.to_rows(x, 1) for slot, x in zip(signature.arguments.slots, tensors, strict=True)]
         outputs = evaluate_graph(graph.pruned(), [x.to(self.call.weight_dtype) for x in rows])

@@ -128,14 +128,15 @@ def _read_accumulators(draft: Quantized) -> list[_Accumulator]:
             for path in paths[source]
         }
         summed = {linear: count for source in step.sources for linear, count in products[source].items()}
+        own = (rounding_at[at],) if at in rounding_at else ()
         if isinstance(step, Input | Rescale | Lookup | NotNegative):
-            inherited, summed = {_Path((rounding_at[at],) if at in rounding_at else (), 0)}, {}
+            inherited, summed = {_Path(own, 0)}, {}
         elif isinstance(step, Product | MatrixProduct):
             pairs = itertools.product(*(paths[source] for source in step.sources))
             inherited = {_Path(a.roundings + b.roundings, a.slack + b.slack) for a, b in pairs}
             summed = {at: step.size * (step.depth if isinstance(step, MatrixProduct) else 1)}
         elif isinstance(step, Linear):
-            inherited = {_Path((*path.roundings, rounding_at[at]), path.slack) for path in inherited}
+            inherited = {_Path(path.roundings + own, path.slack) for path in inherited}
             summed = {at: step.geometry.multiply_adds}
         elif at in rounding_at:
             inherited.add(_Path((rounding_at[at],), draft.roundings[rounding_at[at]].slack))

@@ -111,8 +111,10 @@ class Lowering:
 
     def _linear(self, at: int, node: real.Linear, x: Fixed, *, one_hot: bool = False) -> Fixed:
         site, magnitude = Site(node.origin.key, "weight"), largest(node.weight)
-        unit = self._scales.product_unit(site, magnitude, x.unit)
-        self.roundings.append(Rounding(site, at, len(self.plan.steps), unit / x.unit, magnitude))
+        unit = 1.0
+        if at not in self._exact:
+            unit = self._scales.product_unit(site, magnitude, x.unit)
+            self.roundings.append(Rounding(site, at, len(self.plan.steps), unit / x.unit, magnitude))
         weight = _round(node.weight, unit / x.unit)
         bias = None if node.bias is None else _round(node.bias, unit)
         bias_name = None if bias is None else self.plan.keep("bias", bias)

@@ -57,10 +57,14 @@ def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list
 
 def _differentiable(node: Node) -> Node:
     if isinstance(node, Linear | Embedding):
-        return replace(node, weight=node.weight.detach().requires_grad_())
+        return replace(node, weight=_variable(node.weight))
     if isinstance(node, Add) and node.bias is not None:
-        return replace(node, bias=node.bias.detach().double().requires_grad_())
+        return replace(node, bias=_variable(node.bias))
     return node
+
+
+def _variable(weights: Tensor) -> Tensor:
+    return weights.detach().to(torch.promote_types(weights.dtype, torch.float32)).requires_grad_()
 
 
 def _weights(node: Node) -> Tensor:

@@ -53,6 +53,16 @@ def test_an_encoder_layer_takes_masks_as_arguments():
             secure(src=noise(16, 5, 8), **{**masks, "src_mask": masks["src_mask"] - 1})
 
 
+def test_integers_that_are_computed_stay_exact():
+    def positions(m, ids):
+        counted = (ids != 0).int().cumsum(1) * (ids != 0)  # as RoBERTa numbers its tokens
+        return counted, m.renamed[counted] - ids, ids == 3
+
+    model, ids = Model(positions, renamed=torch.arange(7) * 1001), torch.randint(5, (9, 6))
+    with secinfer.compile(model, ids[:1]) as secure:
+        assert all(map(torch.equal, secure(ids), model(ids)))
+
+
 def everything(m, ids, x):
     y = m.norm(m.embedding(ids) + F.hardswish(x))
     y = F.scaled_dot_product_attention(y, y, F.gelu(y), ids[:, None] != 0)

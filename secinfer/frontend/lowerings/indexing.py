@@ -35,6 +35,8 @@ def index_select(builder: Builder, source: View | Tensor, dim: int, chosen: View
 
 @lowers(aten.gather.default)
 def gather(builder: Builder, source: View | Tensor, dim: int, chosen: View | Tensor, **_: Any) -> View:
+    if isinstance(source, Tensor) and source.numel() == source.shape[dim]:
+        return embedding(builder, source.flatten(), chosen)
     return View(affine.as_view(builder, source).addresses.gather(dim, _public(builder, chosen)))
 
 
@@ -54,7 +56,9 @@ def embedding(builder: Builder, table: View | Tensor, tokens: View | Tensor, *_:
         return index(builder, table, [tokens])
     builder.bound_input(tokens, len(table) - 1)
     shape = (*tokens.shape, *table.shape[1:])
-    weight = table.reshape(len(table), -1).to(torch.promote_types(table.dtype, torch.float32))
+    weight = table.reshape(len(table), -1).to(
+        torch.promote_types(table.dtype, torch.float32 if table.is_floating_point() else torch.int64)
+    )
     node = builder.emit(Embedding, [builder.node_of(tokens)], math.prod(shape), weight=weight)
     return View.of(node, row_major(shape))
 
