@@ -101,7 +101,7 @@ REFUSED = {
     "state_in_python": (remembers, "different results"),
     "weight_as_exponent": (lambda m, x: x.abs() ** m.w[0], "Python number"),
     "index_in_attribute": (lambda m, x: x[:, m.plain.long()[None]], "indices is secret"),
-    "index_in_global": (lambda m, x: x[:, ORDER], "indices is secret"),
+    "index_in_global": (lambda m, x: x[:, torch.tensor(ORDER)], "indices is secret"),
     "index_from_weights": (lambda m, x: x[:, torch.arange(4) * (m.w > 0)], "indices is secret"),
     "bits_of_integers": (lambda m, x: ((x > 0).long() & 1).float(), "only on Booleans"),
     "infinity_outside_softmax": (lambda m, x: x.masked_fill(x > 0, -torch.inf), "infinite"),

@@ -10,7 +10,7 @@ from torch import Tensor
 from secinfer.frontend import affine
 from secinfer.frontend.builder import Builder, Refusal, View, row_major
 from secinfer.frontend.graph import Embedding
-from secinfer.frontend.lowerings.registry import Arguments, aten, lowers, no_axis
+from secinfer.frontend.lowerings.registry import Arguments, aten, lowers
 
 Indices = Sequence[View | Tensor | None]
 
@@ -50,7 +50,12 @@ def index_put(
     return View(aten.index_put(before.contiguous(), _all_public(builder, indices), new))
 
 
-@lowers(aten.embedding, acts_on=no_axis)
+def _table_axis(arguments: Arguments) -> Iterable[int] | None:
+    """The ids' own axes stay apart, so ask only whether the table's rows are the batch."""
+    return None if isinstance(arguments["weight"].shape[0], torch.SymInt) else ()
+
+
+@lowers(aten.embedding, acts_on=_table_axis)
 def embedding(builder: Builder, table: View | Tensor, tokens: View | Tensor, *_: Any) -> View:
     if isinstance(table, View) or not isinstance(tokens, View):
         return index(builder, table, [tokens])
