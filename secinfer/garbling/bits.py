@@ -12,7 +12,7 @@ from secinfer.circuits import arithmetic, compare
 from secinfer.circuits.arithmetic import Integer
 from secinfer.circuits.divide import divide
 from secinfer.circuits.wire import all_set
-from secinfer.garbling.integers import INT64, Secret, bounds_of, number_for
+from secinfer.garbling.integers import INT64, Secret, bounds_of, number_for, public
 from secinfer.quant.proof import Interval
 
 Traced: TypeAlias = Integer[Wire]
@@ -23,7 +23,7 @@ _BIT = Interval(0, 1)
 
 
 class Bits(Secret):
-    """Beyond what both forms can do: `&`, `|`, `^`, comparisons, `//` and `%`, each as in Python."""
+    """Beyond what both forms can do: `&`, `|`, `^`, `~`, comparisons, `//` and `%`, each as in Python."""
 
     def __and__(self, other: Self | int) -> Self:
         return self._bitwise(and_, other)
@@ -54,16 +54,21 @@ class Bits(Secret):
     def __ne__(self, other: Any) -> Any:
         return self._apply(_equal, _BIT, self._paired(other), True)
 
+    def __invert__(self) -> Self:
+        return self ^ -1
+
     def __floordiv__(self, other: Self | int) -> Self:
         """A secret divisor of zero makes the circuit raise RangeError."""
-        x, y = self._paired(other)
-        bounds = Interval.around([*x.bounds, *(x.bounds.times(-1) if bounds_of(y).low < 0 else ())])
-        return x._divided(y, x._fitted(bounds, y), part=0)
+        return self._divided(*self._paired(other), part=0)
 
     def __mod__(self, other: Self | int) -> Self:
-        x, y = self._paired(other)
-        low, high = bounds_of(y)
-        return x._divided(y, Interval(min(low + 1, 0), max(high - 1, 0)), part=1)
+        return self._divided(*self._paired(other), part=1)
+
+    def __rfloordiv__(self, other: int) -> Self:
+        return self._divided(public(other), self, part=0)
+
+    def __rmod__(self, other: int) -> Self:
+        return self._divided(public(other), self, part=1)
 
     def _linear(self, bounds: Interval, factor: int, other: Self | int, other_factor: int) -> Self:
         return self._apply(_weighted_sum, bounds, [self, other], factor, other_factor)
@@ -80,7 +85,12 @@ class Bits(Secret):
     def _fitted(self, bounds: Interval, *others: Self | int) -> Interval:
         if self.draft.wrap:
             numbers = [x.value.number for x in (self, *others) if isinstance(x, Secret)]
-            bounds = Interval.of_width(max(n.bits for n in numbers), any(n.signed for n in numbers))
+            bits = max(number.bits for number in numbers)
+            if wide := [c for c in others if isinstance(c, int) and not -(1 << bits - 1) <= c < 1 << bits]:
+                raise ValueError(
+                    f"This result wraps at {bits} bit(s), which cannot hold the constant {wide[0]}."
+                )
+            bounds = Interval.of_width(bits, any(number.signed for number in numbers))
         if bounds.low < INT64.low or bounds.high > INT64.high:
             raise ValueError(
                 f"A result of {number_for(bounds).bits} bits or more would not fit an int64. "
@@ -93,10 +103,16 @@ class Bits(Secret):
         bounds = Interval.of_width(*number_for(Interval.around([*x.bounds, *bounds_of(y)])))
         return x._apply(_bitwise, x._fitted(bounds, y), [x, y], operator)
 
-    def _divided(self, divisor: Self | int, bounds: Interval, part: int) -> Self:
-        if isinstance(divisor, int) and divisor == 0:
+    def _divided(self, x: Self | int, y: Self | int, part: int) -> Self:
+        """The quotient, or the remainder."""
+        if isinstance(y, int) and y == 0:
             raise ZeroDivisionError("The divisor is zero.")
-        return self._apply(_divide, bounds, [self, divisor], part)
+        low, high = bounds_of(y)
+        if part:
+            bounds = Interval(min(low + 1, 0), max(high - 1, 0))
+        else:
+            bounds = self._fitted(Interval.around([*bounds_of(x), *bounds_of(x).times(-(low < 0))]), x, y)
+        return self._apply(_divide, bounds, [x, y], part)
 
     def _apply(
         self, operation: Operation, bounds: Interval, operands: Sequence[Secret | int], *options: Any

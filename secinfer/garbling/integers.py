@@ -99,7 +99,7 @@ class Secret(ABC):
     def __mul__(self, other: Self | int) -> Self:
         x, y = self._paired(other)
         if isinstance(y, int):
-            return self._sum(y, 0, 1)
+            return self._linear(self._fitted(self.bounds.times(y), y), y, 0, 1)
         return x._product(x._fitted(Interval.around(a * b for a in x.bounds for b in y.bounds), y), y)
 
     __radd__, __rmul__ = __add__, __mul__

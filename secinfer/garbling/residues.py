@@ -19,7 +19,7 @@ from secinfer.circuits.wire import all_set
 from secinfer.garbling.bits import Bits
 from secinfer.garbling.integers import INT64, Secret, number_for, public
 from secinfer.plan.program import Add
-from secinfer.quant.proof import Interval
+from secinfer.quant.proof import Interval, sum_bounds
 
 
 class Residues(Secret):
@@ -62,6 +62,7 @@ class Residues(Secret):
         """The base must hold the operands' difference too."""
         x, y = self._paired(other)
         if isinstance(y, int):
+            x.value.base.require(sum_bounds([x.bounds, Interval.around([-y])]).width(signed=True))
             return (x - y).relu() + y
         bounds, size = x._fitted(Interval.around([*x.bounds, *y.bounds]), y), x.value.size
         program = steps.largest(Held(*number_for(bounds), x.value.base), 2, Gives(x.value.base))

@@ -43,6 +43,7 @@ def in_bits_alone(x, y):
     return [
         *(order(x, other) for order in orders for other in (y, -2)),
         *(x & y, x | y, x ^ y, 5 & x, x // divisor, x % divisor, y // (x * 2 + 1), x // 3, x % -3),
+        *(~x, ~y, 100 // divisor, -7 % divisor),
     ]
 
 
@@ -143,6 +144,19 @@ def test_a_zero_divisor_or_a_value_that_does_not_fit_raises(function, good, bad)
 def test_a_function_that_cannot_be_garbled_is_refused_with_the_reason(function, error, message):
     with pytest.raises(error, match=message):
         IntegerCircuit(function, BYTE)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: to_residues(x).maximum(100), "too small"),
+        (lambda x: (x > 0) * 7, "cannot hold the constant 7"),
+        (lambda x: select(x > 0, x, 300), "cannot hold the constant 300"),
+    ],
+)
+def test_wrapping_loses_neither_a_comparison_nor_a_constant(function, message):
+    with pytest.raises(ValueError, match=message):
+        IntegerCircuit(function, BYTE, wrap=True)
 
 
 def test_a_secret_stays_in_its_own_circuit():

@@ -171,6 +171,16 @@ def test_a_lower_accuracy_zeroes_only_small_values_and_still_checks_the_range():
     assert 0 < wrong.sum() <= x[0][wrong].max() <= 0.01 * 2310  # the base for 11 bits
 
 
+def test_a_lower_accuracy_leaves_exact_the_signs_and_clamps_that_proofs_rely_on():
+    sketch, backend = Sketch(), Garbled("crt", "size", accuracy=0.9)
+    residues = sketch.add((sketch.input(64, 12),), (1,))
+    plan = sketch.plan(sketch.not_negative(residues), sketch.rescale(residues, 0, rectify=True))
+    x = torch.arange(-32, 32)[None]
+    sample = Sample(sketch, plan, circuit=backend.circuit(plan, backend.choice(plan)))
+    result = sample.decoder.decode(sample.evaluate(sample.encoder.encode(x)))
+    assert_same(result, Simulator(plan, sketch.weights)([x]))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

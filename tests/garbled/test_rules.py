@@ -87,13 +87,16 @@ def test_the_hash_takes_in_every_digit():
     assert len(hashes) == 128
 
 
-def test_constants_cost_no_label_and_nothing_sent_differs_by_the_offset():
+@pytest.mark.parametrize("realization", ["ring", "crt"])
+def test_constants_cost_no_label_and_nothing_sent_differs_by_the_offset(realization):
     sizes = []
     for bias in False, True:
         sketch = Sketch()
         product = sketch.linear(sketch.input(4, 5), Geometry.dense(1, 4, 6), 4, bias)
         sketch.steps[product] = replace(sketch.steps[product], bits=16)
-        sample = Sample(sketch, sketch.plan(sketch.argmax(sketch.rescale(product, 3), 6, 2)))
+        sample = Sample(
+            sketch, sketch.plan(sketch.argmax(sketch.rescale(product, 3), 6, 2)), realization=realization
+        )
         inputs = sample.encoder.encode(X)
         view = [*blocks(sample.garbling.key), *blocks(sample.tables), *blocks(inputs)]
         assert not differ_by(sample.offset, view + blocks(sample.evaluate(inputs)))

@@ -54,7 +54,7 @@ class Garbled(Backend):
             ("boolean"). "auto" picks for each stretch of the plan.
         objective: What a choice minimises: the evaluator's time, the garbler's, or the tables' size.
         base: Your own primes for every stretch of residues, in place of ABLE's choice for each.
-        accuracy: Below 1, signs and ReLUs on residues use Dash's approximate gadget, which is right for that
+        accuracy: Below 1, the model's ReLUs use Dash's approximate sign gadget, which is right for that
             share of its base's range. The result then differs from `simulate`'s, and you own the error.
     """
 

@@ -82,7 +82,11 @@ def matrix_product(builder: Builder, step: MatrixProduct, x: Value, y: Value, ba
 
 
 def rescale(builder: Builder, step: Rescale, x: Value, read: Form, gives: Form, accuracy: float) -> Value:
-    """It gives no digits, but the wires that they are made from."""
+    """It gives no digits, but the wires that they are made from.
+
+    Only a model's own ReLUs, which are the checked ones, take a lower accuracy. The range proof relies on the
+    exact signs and clamps that the compiler adds.
+    """
     held, sources = _held(builder, x, read, step.width)
     wanted, number = Gives(gives.base, gives.wires or gives.planes > 0), number_of(step)
     if accuracy == 1 or not (step.rectify and step.checked):
@@ -95,12 +99,9 @@ def rescale(builder: Builder, step: Rescale, x: Value, read: Form, gives: Form, 
     return builder.gates(steps.convert(Held(*number, base), wanted), x.size, number, residues=x.residues)
 
 
-def not_negative(builder: Builder, x: Value, read: Form, accuracy: float) -> Value:
+def not_negative(builder: Builder, x: Value, read: Form) -> Value:
     held, sources = _held(builder, x, read, x.number.bits)
-    program = (
-        steps.not_negative(held, Gives(wires=True)) if accuracy == 1 else steps.sign(held.base, accuracy)
-    )
-    return builder.gates(program, x.size, BIT, **sources)
+    return builder.gates(steps.not_negative(held, Gives(wires=True)), x.size, BIT, **sources)
 
 
 def within(builder: Builder, x: Value, base: Base) -> Slot | None:
@@ -137,7 +138,7 @@ def _held(builder: Builder, x: Value, form: Form, bits: int) -> tuple[Held, Sour
 def _rough_relu(base: Base, accuracy: float) -> ResidueProgram:
     """Dash's ReLU, with the sign's errors moved above zero, for values in the middle half of the base.
 
-    It may zero a small positive value. It never passes a negative one, which the range proof would not cover.
+    It may zero values up to twice the margin. It never passes a negative one, which no proof would cover.
     """
     tracer, margin = Tracer(), math.ceil((1 - accuracy) * base.product / 2)
     x = tracer.load(base)

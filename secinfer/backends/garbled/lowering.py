@@ -52,9 +52,7 @@ def lower_step(builder: Builder, layout: Layout, choice: Choice, at: int, source
             read = layout.read_in(at, step.sources[0], choice)
             x = _rescale(builder, step, sources[0], read, needed, layout.accuracy)
         case NotNegative():
-            x = _not_negative(
-                builder, sources[0], layout.read_in(at, step.sources[0], choice), layout.accuracy
-            )
+            x = _not_negative(builder, sources[0], layout.read_in(at, step.sources[0], choice))
         case Lookup():
             x = boolean.lookup(builder, step, *sources)
         case Max() | Argmax():
@@ -105,9 +103,9 @@ def _rescale(builder: Builder, step: Rescale, x: Value, read: Form, gives: Form,
     return builder.gates(program, x.size, number_of(step), checked=step.checked, **_labels(x, read))
 
 
-def _not_negative(builder: Builder, x: Value, read: Form, accuracy: float) -> Value:
+def _not_negative(builder: Builder, x: Value, read: Form) -> Value:
     if read.base.primes:
-        return crt.not_negative(builder, x, read, accuracy)
+        return crt.not_negative(builder, x, read)
     program = gadgets.not_negative(x.number.bits, from_digits=not read.wires)
     return builder.gates(program, x.size, BIT, **_labels(x, read))
 

@@ -83,7 +83,7 @@ def _probes(builder: Builder) -> Iterator[Work]:
     yield Work.RESIDUE_BYTE
     crt.free_step(builder, _DENSE, [residues], base)
     yield Work.RESIDUE_PRODUCT
-    crt.not_negative(builder, crt.compose(builder, some, base), Form(base=base), accuracy=1)
+    crt.not_negative(builder, crt.compose(builder, some, base), Form(base=base))
     yield from (Work.RESIDUE_GARBLING, Work.RESIDUE_EVALUATION)
 
 
