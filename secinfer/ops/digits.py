@@ -19,7 +19,7 @@ PANEL, QUAD = 16, 4
 def combine(sources: Sequence[Tensor], factors: Tensor, moduli: Tensor, out: Tensor) -> Tensor:
     """Row by row, the sum of the sources times `factors`, which is [digits, sources], modulo [digits, 1].
 
-    A shorter source repeats to fill `out`, which may be the first source.
+    Sources may hold any bytes. A shorter one repeats to fill `out`, which may be the first source.
     """
     if not out.is_cuda:
         kernels.combine_digits.default(sources, factors, moduli, out)

@@ -15,6 +15,7 @@ from secinfer import Garbled, Quad, Trio
 from secinfer.backends.garbled import backend as garbled_backend
 from secinfer.backends.garbled import shift_add
 from secinfer.backends.garbled.owners import Decoder
+from secinfer.backends.garbled.residues import labels
 from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
 from secinfer.backends.mpc.quad.protocol import QuadProtocol
@@ -97,6 +98,7 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
 )
 def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatch, realization, case):
     monkeypatch.setattr(garbled_backend, "find_devices", lambda name: (CARD,))
+    monkeypatch.setattr(labels, "_rows", labels._rows.__wrapped__)  # fake ones must stay out of its cache
     for module in ring_ops, shift_add:
         monkeypatch.setattr(module, "require_width", lambda *_: None)  # fake weights have no values
     monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))

@@ -4,6 +4,7 @@ So the hash takes in every digit, each block of each colour has its own tweak, a
 with bits to spare.
 """
 
+import itertools
 import math
 
 import pytest
@@ -75,14 +76,16 @@ def test_the_hash_takes_in_every_digit(p):
     tracer.store_wires(x.project(2, lambda v: v) for x in tracer.load(base))
     layer = GarbledLayer(tracer.finish(), base, [torch.zeros(1, dtype=torch.int64)])
     layer.table.zero_()
-    for digit in range(label_digits(p)):
-        layer.labels.residues.zero_()[digit] = 1
+    label = layer.labels.residues
+    starts, steps = (torch.zeros_like(label), label.clone()), torch.eye(len(label), dtype=torch.uint8)
+    for start, step in itertools.product(starts, [0, *steps[..., None]]):
+        label.copy_((start + step) % p)
         layer.evaluate()
         results.update(blocks(layer.labels_out.wires))
-    assert len(results) == label_digits(p)
+    assert len(results) == 2 * (label_digits(p) + 1)
 
 
-def test_offsets_are_fresh_and_uniform():
+def test_offsets_are_fresh_uniform_and_unrelated():
     offsets = torch.stack([Secrets(number).offsets for number in range(200)]).long()
     for p in PRIMES:
         colours, digits = offsets[:, p, 0], offsets[:, p, 1 : label_digits(p)]
@@ -92,3 +95,6 @@ def test_offsets_are_fresh_and_uniform():
         counts = digits.flatten().bincount().double()
         assert len(counts) == p
         assert ((counts - counts.mean()) ** 2 / counts.mean()).sum() < p + 6 * math.sqrt(2 * p)
+    shortest = label_digits(PRIMES[-1])
+    correlations = offsets[:, PRIMES, 1:shortest].transpose(0, 1).flatten(1).double().corrcoef()
+    assert (correlations - torch.eye(len(PRIMES))).abs().max() < 0.1

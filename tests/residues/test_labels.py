@@ -77,6 +77,11 @@ def test_sums_and_constant_products():
     check(lambda sources: labels.combine(sources, (1, -(1 << 40), 6), BASE), [x, y, z], x - (y << 40) + 6 * z)
 
 
+def test_the_largest_biases():
+    bias = torch.tensor([-(1 << 63), (1 << 63) - 1, -1, 0, 255])
+    check(lambda sources: sources[0], [torch.zeros(10, dtype=torch.int64)], bias.repeat(2), bias)
+
+
 def test_moves():
     x, y = numbers(2, 20)
     runs = torch.tensor([[-1, -1, -1, 0, 1, 2, 18, 19, 20, 21, -1, 37, 38, 39, 39, -1, 0]])

@@ -61,7 +61,7 @@ def gather(sources: Sequence[Tensor], index: Tensor, base: Base) -> Tensor:
 def add_bias(zeros: Tensor, bias: Tensor, offsets: Tensor, base: Base) -> None:
     """A + x D is also (A - b D) + (x + b) D, so only the labels of zero move. The bias repeats."""
     rows = _rows(base)
-    negated = (-bias.cpu().long() % torch.tensor(base.primes)[:, None]).to(torch.uint8)[rows.prime]
+    negated = _negated(bias.cpu().long(), base)[rows.prime]
     offset = offsets.cpu().take(rows.offset)
     factors = torch.stack([torch.ones_like(offset), offset], dim=1)
     digits.combine([zeros, negated.to(zeros.device)], factors, rows.modulus, out=zeros)
@@ -70,6 +70,15 @@ def add_bias(zeros: Tensor, bias: Tensor, offsets: Tensor, base: Base) -> None:
 def restrict(x: Tensor, base: Base, part: Base) -> Tensor:
     """The labels modulo some of the base's primes."""
     return x if part == base else torch.cat([x[base.spans[p]] for p in part.primes])
+
+
+def _negated(numbers: Tensor, base: Base) -> Tensor:
+    """-x modulo each prime, from its bytes and its sign, because a division's time depends on its operand."""
+    parts = torch.cat([numbers.contiguous().view(torch.uint8).view(-1, 8).T, (numbers < 0)[None]])
+    factors = [[*(-(256**at) % p for at in range(8)), 256**8 % p] for p in base.primes]
+    moduli = torch.tensor(base.primes, dtype=torch.uint8)[:, None]
+    sources = parts[:, None].expand(-1, len(moduli), -1).contiguous().unbind()
+    return digits.combine(sources, moduli.new_tensor(factors), moduli, torch.empty_like(sources[0]))
 
 
 class _Rows(NamedTuple):

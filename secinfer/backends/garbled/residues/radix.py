@@ -49,7 +49,7 @@ class MixedRadix:
         reached = tracer.constant(1)
         for digit in self.digits:
             rest, limit = divmod(rest, digit.modulus)
-            if reached.node:
+            if reached.node or not reached.shift:
                 reached = digit.project(2, limit.__lt__) ^ (digit.project(2, limit.__eq__) & reached)
             else:
                 reached = digit.project(2, limit.__le__)
