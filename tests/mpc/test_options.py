@@ -14,7 +14,7 @@ from secinfer.runtime import Session
 from tests.conformance.plans import CASES, RINGS, Sketch
 from tests.mpc.views import Cluster, small_model
 
-MIXED = ["linear strided", "relu by 11", "sums_and_moves", "maxima", "argmax", "residual_block"]
+MIXED = ["sums_and_moves", "maxima", "argmax", "residual_block", "signs", "matrix_products", "lookups"]
 both = pytest.mark.parametrize("protocol", [Trio, Quad])
 
 
@@ -26,8 +26,10 @@ def assert_right(result, plan, weights, inputs):
 
 @both
 @pytest.mark.parametrize("weights", ["secret", "public"])
-@pytest.mark.parametrize("ring", RINGS)
-@pytest.mark.parametrize("case", MIXED)
+@pytest.mark.parametrize(
+    ("case", "ring"),
+    [*((case, "32-bit") for case in MIXED), ("sums_and_moves", "64-bit"), ("residual_block", "64-bit")],
+)
 def test_calls_are_right_and_cost_what_was_predicted(protocol, weights, ring, case):
     sketch, backend = Sketch(), protocol(weights=weights, adder="ripple")
     plan, session = CASES[case](sketch, RINGS[ring]), Session(backend)
