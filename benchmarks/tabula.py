@@ -99,7 +99,7 @@ def accuracy() -> None:
 def resnet18() -> None:
     """One streamed call. The peak is the whole process's, so this comes first, or alone."""
     model, photos = models.trained_resnet18(), models.photos()[::15].clone()
-    with secinfer.compile(model, photos[:64], backend="tabula") as secure:
+    with secinfer.compile(model, photos[:32], backend="tabula") as secure:
         y, run = secure(photos[64:65]), secure.last_run
     assert run is not None
     Table().row(
