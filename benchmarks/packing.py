@@ -22,7 +22,7 @@ from secinfer.ops.geometry import Geometry
 from secinfer.ops.ring import Convolution
 
 BITS, WEIGHT_BITS = 26, 7  # about those of the trained ResNet-32
-SECONDS_EACH = 0.7
+SECONDS_EACH, MOST_REPEATS = 0.5, 25
 
 
 def convolution(size: int, channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> Geometry:
@@ -68,11 +68,12 @@ def run(layer: Layer, packing: Packing) -> Run:
 
 def fastest(layer: Layer) -> dict[Packing, Run]:
     """The packings take turns, so that a slow moment falls on all of them."""
-    repeats = {p: min(int(SECONDS_EACH / predict([layer], 1, p).seconds) + 1, 25) for p in PACKINGS}
+    seconds = {packing: predict([layer], 1, packing).seconds for packing in PACKINGS}
     runs = {packing: [] for packing in PACKINGS}
-    for turn in range(max(*repeats.values(), 3)):
-        for packing in PACKINGS:
-            if turn < repeats[packing] or (turn < 3 and runs[packing][0].seconds < 5):
+    for turn in range(MOST_REPEATS):
+        for packing in reversed(PACKINGS) if turn % 2 else PACKINGS:
+            close = seconds[packing] < 2 * seconds["auto"]
+            if turn * seconds[packing] < SECONDS_EACH or (close and turn < 2):
                 runs[packing].append(run(layer, packing))
     return {packing: min(runs[packing], key=lambda one: one.seconds) for packing in PACKINGS}
 

@@ -13,7 +13,7 @@ namespace {
 template <class Lanes>
 struct Butterflies {
   using V = typename Lanes::V;
-  static constexpr int64_t kLanes = sizeof(V) / sizeof(uint64_t);
+  static constexpr int64_t kLanes = sizeof(V) / 8;
 
   struct Root {
     V value, quotient;

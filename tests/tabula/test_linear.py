@@ -13,7 +13,9 @@ from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
 from secinfer.backends.tabula.linear.patches import Patches
 from secinfer.backends.tabula.linear.row_encoding import RowEncoding
 from secinfer.errors import PrecisionError
+from secinfer.net.links import PeerLost
 from secinfer.net.shaping import Network
+from secinfer.ops import polynomials
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.ring import Convolution
 from tests.tabula.linear_parties import assert_shared, random_layer, run
@@ -139,10 +141,8 @@ def test_layouts_that_cost_would_not_pick(force, kind, layers):
 
 
 @pytest.mark.parametrize(("kernel", "ci", "co"), [(3, 16, 8), (1, 24, 16)])
-def test_kernel_grouping_makes_the_operations_of_table_three(force, kernel, ci, co):
+def test_kernel_grouping_makes_the_operations_of_table_three(kernel, ci, co):
     geometry, cn = Geometry(32, 32, ci, 32, 32, co, (kernel, kernel), padding=(kernel // 2,) * 2), 8
-    patches = next(Patches.options(geometry, 1, 1024, cropped=True))
-    force(lambda layer, _, margin: KernelGrouping(layer, margin, patches, 1024 // patches.area, cn, cn))
     case = random_layer(geometry, 4, 2)
     made = check([case], "gala").made
     primes = len(schedule.Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
@@ -189,6 +189,19 @@ def test_memory_is_bounded_for_large_layers(packing):
 def test_a_layer_too_wide_is_refused(packing, bits, norm_bits):
     with pytest.raises(PrecisionError, match=r"At fc \(net.py:3\).*too wide"):
         predict([Layer(SHAPES["vector"], bits, norm_bits, "fc (net.py:3)")], 1, packing)
+
+
+def test_closed_links_end_a_long_job(monkeypatch):
+    ends, calls, multiply = {}, [], polynomials.multiply_accumulate
+
+    def multiply_and_close(*arguments):
+        calls.append(ends["server"].close())
+        return multiply(*arguments)
+
+    monkeypatch.setattr(polynomials, "multiply_accumulate", multiply_and_close)
+    with pytest.raises(PeerLost):
+        run([random_layer(SHAPES["groups"])], "gala", lambda links: ends.setdefault(links.name, links))
+    assert len(calls) == 1
 
 
 def test_bad_arguments_are_refused():

@@ -5,7 +5,7 @@ Products are native because SEAL's skip zero coefficients and refuse a zero plai
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import seal
 import torch
@@ -19,10 +19,20 @@ from secinfer.ops import polynomials
 
 
 class Evaluator:
-    """Works under one `KeyOwner`'s keys, and counts in `made` each operation on one ciphertext."""
+    """Works under one `KeyOwner`'s keys, and counts in `made` each operation on one ciphertext.
 
-    def __init__(self, scheme: Scheme, steps: Sequence[int], keys: Tensor, made: Counter[str]) -> None:
-        self._scheme, self._primes, self._made = scheme, scheme.primes, made
+    It calls `pause` before each batch of products, which may raise an error to end a long job early.
+    """
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        steps: Sequence[int],
+        keys: Tensor,
+        made: Counter[str],
+        pause: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._scheme, self._primes, self._made, self._pause = scheme, scheme.primes, made, pause
         self.random = Generator(fresh_seed())
         seed, public_key, rotations = keys.tensor_split([SEED_BYTES // 8, scheme.key_words(0)])
         self._public = Generator(seed.view(torch.uint8))
@@ -45,6 +55,7 @@ class Evaluator:
 
     def multiply_accumulate(self, ciphertexts: Tensor, weights: Tensor, positions: Tensor) -> Tensor:
         """From [2, rows, terms] and [outputs, terms, positions] to [2, rows, outputs], both transformed."""
+        self._pause()
         rows, (outputs, terms, _) = ciphertexts.shape[1], weights.shape
         self._made.update(products=rows * outputs * terms, additions=rows * outputs * (terms - 1))
         sums = polynomials.multiply_accumulate(ciphertexts.flatten(0, 1), weights, positions, self._primes)

@@ -25,10 +25,13 @@ class KernelGrouping(Gala):
 
     @staticmethod
     def options(layer: Layer, samples: int, margin: int) -> Iterator[Layout]:
+        """Where it can, as in the paper, the server turns the inputs and a region holds whole images."""
         options = list(Patches.options(layer.geometry, samples, ROW, cropped=True))
-        turned = [patches for patches in options if not patches.down.unfolded]
-        for patches in turned if turned and turns_inputs(layer.geometry) else options:
-            most = min(DEGREE // patches.area, 2 * max(patches.channels, patches.out_channels))
+        if turns_inputs(layer.geometry):
+            options = [patches for patches in options if not patches.down.unfolded] or options
+        whole = [(p, image) for p in options if (image := p.area * p.count // samples) <= ROW]
+        for patches, places in whole or [(p, p.area) for p in options]:
+            most = min(DEGREE // places, 2 * max(patches.channels, patches.out_channels))
             for cn in (1 << power for power in range(1, most.bit_length())):
                 yield KernelGrouping(layer, margin, patches, DEGREE // cn // patches.area, cn, cn)
 

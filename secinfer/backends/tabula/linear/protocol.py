@@ -7,6 +7,7 @@ once, and neither holds more than a few messages.
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -77,8 +78,9 @@ def server_shares(
         _check_weights(layer, weight)
     schedule = Schedule.of(layers, samples, packing, network)
     channel, shares = _Channel(links, client, schedule), _Shares(schedule)
+    notice_closing = partial(links.exchange, {}, {}, offline=True)
     evaluators = {
-        scheme: Evaluator(scheme, steps, keys, Counter() if made is None else made)
+        scheme: Evaluator(scheme, steps, keys, Counter() if made is None else made, notice_closing)
         for (scheme, steps), keys in zip(
             schedule.keys.items(), channel.exchange([], schedule.key_words), strict=True
         )
