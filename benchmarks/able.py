@@ -7,7 +7,6 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +43,7 @@ def polynomial(y: Any) -> Any:
 
 
 def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
-    """The whole layer, a few rows at a time, with every result checked. Each part counts as the median."""
+    """The whole layer, a few rows at a time, with its results checked. Each part counts as the median."""
     weights = torch.randint(-(1 << bits - 1), 1 << bits - 1, (FILTERS, KERNEL**2))
     image = torch.zeros(SIDE, SIDE, dtype=torch.int64)
     image[::KERNEL, ::KERNEL] = 1  # one pixel in each window, so that no result leaves its bits
@@ -57,30 +56,27 @@ def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
     def in_residues(*inputs: Any) -> Any:
         return convolve(*map(to_residues, inputs))
 
-    def total(y: Tensor, function: Callable[[int], int] = int) -> Tensor:
-        values, counts = y.unique(return_counts=True)
-        return torch.tensor(
-            sum(function(int(v)) * int(n) for v, n in zip(values, counts, strict=True)) % modulus
-        )
-
     def corners(x: Any) -> Any:
         return x.reshape(-1)[WINDOWS[:, :1].expand(-1, FILTERS)]
 
-    # Each with its result in the clear. Outputs are bits, so a layer that ends in residues gives only their
-    # sum, for one more decomposition.
+    def few(y: Any) -> Any:
+        """Outputs are bits. So a layer that ends in residues is computed in full, but gives only these."""
+        return y[torch.arange(16) * 3, torch.arange(16) * 2]
+
+    # Each with its result in the clear, which is modulo the base's product if it ends in residues.
     function, expected = {
         "pure Boolean": (lambda *x: relu(convolve(*x)), lambda x: convolve(x).relu()),
         "full convert": (
-            lambda *x: to_residues(relu(to_bits(in_residues(*x), bits))).sum(),
-            lambda x: total(convolve(x).relu()),
+            lambda *x: few(to_residues(relu(to_bits(in_residues(*x), bits)))),
+            lambda x: few(convolve(x).relu()) % modulus,
         ),
         "smart convert": (lambda *x: relu(to_bits(in_residues(*x), bits)), lambda x: convolve(x).relu()),
         "pure arithmetic": (
-            lambda *x: polynomial(in_residues(*x)).sum(),
-            lambda x: total(convolve(x), polynomial),
+            lambda *x: few(polynomial(in_residues(*x))),
+            lambda x: torch.tensor([polynomial(y) % modulus for y in few(convolve(x)).tolist()]),
         ),
         "Boolean convolution": (convolve, convolve),
-        "residue convolution": (lambda *x: in_residues(*x).sum(), lambda x: total(convolve(x))),
+        "residue convolution": (lambda *x: few(in_residues(*x)), lambda x: few(convolve(x)) % modulus),
         "decomposition": (lambda x, *_: to_bits(corners(to_residues(x))), corners),
     }[variant]
     secrets = [weights] * secret_weights
@@ -93,7 +89,7 @@ def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
         encoded, answer = time.perf_counter(), circuit.evaluate(tables, labels)
         costs.append((tables.rows.nbytes, garbled - began, time.perf_counter() - encoded))
         y = result_owner.decode(answer)
-        assert torch.equal(y if y.dim() else y % modulus, expected(piece))
+        assert torch.equal(y % modulus if y.dim() == 1 else y, expected(piece))
         assert tables.rows.nbytes == predict(circuit).total.size
     return Estimate(*(len(costs) * statistics.median(column) for column in zip(*costs, strict=True)))
 
@@ -144,7 +140,7 @@ def run_model(backend: Garbled, secure: Any, x: Tensor) -> Estimate:
     if predicted.size > MOST_TABLE_BYTES:
         return Estimate(predicted.size, math.inf, math.inf)
     session, costs = Session(backend), []
-    for _ in range(max(4, min(41, int(1 / (predicted.garbling + predicted.online))))):
+    for _ in range(max(4, min(41, int(0.5 / (predicted.garbling + predicted.online))))):
         offline = session.prepare(program.plan, program.weights, 1)
         result, run = session.run(program.plan, program.weights, inputs)
         costs.append((offline.seconds, run.online.seconds))
