@@ -1,12 +1,13 @@
 """The homomorphic linear layers under each packing, and the operations that GALA's convolutions make.
 
-python -m benchmarks.packing [layers] [network]
+python -m benchmarks.packing [layers] [together] [network]
 """
 
 import argparse
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -51,18 +52,25 @@ class Run(NamedTuple):
     made: Counter[str]
 
 
-def run(layer: Layer, packing: Packing) -> Run:
+def layer_of(g: Geometry) -> Layer:
+    return Layer(g, BITS, (g.multiply_adds // g.out_size << WEIGHT_BITS - 1).bit_length())
+
+
+def run(layers: list[Layer], packing: Packing, samples: int = 1) -> Run:
     """Both parties, keys included. The shares are checked."""
-    g, half = layer.geometry, 1 << WEIGHT_BITS - 1
-    weight, masks = torch.randint(1 - half, half, g.weight_shape), torch.randint(1 << BITS, (1, g.in_size))
+    half = 1 << WEIGHT_BITS - 1
+    weights = [torch.randint(1 - half, half, layer.geometry.weight_shape) for layer in layers]
+    masks = [torch.randint(1 << BITS, (samples, layer.geometry.in_size)) for layer in layers]
     links, made, began = connect(["client", "server"]), Counter(), time.perf_counter()
     with ThreadPoolExecutor(1) as pool:
-        server = pool.submit(
-            server_shares, links["server"], "client", [layer], [weight], 1, packing, made=made
-        )
-        shares = client_shares(links["client"], "server", [layer], [masks], packing)[0] + server.result()[0]
+        serve = partial(server_shares, links["server"], "client", layers, weights, samples, packing)
+        server = pool.submit(serve, made=made)
+        client = client_shares(links["client"], "server", layers, masks, packing)
     seconds = time.perf_counter() - began
-    assert not layer.reduce(shares - Convolution(g, weight, None)(masks)).any()
+    for layer, weight, mask, ours, theirs in zip(
+        layers, weights, masks, client, server.result(), strict=True
+    ):
+        assert not layer.reduce(ours + theirs - Convolution(layer.geometry, weight, None)(mask)).any()
     return Run(seconds, sum(end.meter.bytes_sent[True] for end in links.values()), made)
 
 
@@ -74,7 +82,7 @@ def fastest(layer: Layer) -> dict[Packing, Run]:
         for packing in reversed(PACKINGS) if turn % 2 else PACKINGS:
             close = seconds[packing] < 2 * seconds["auto"]
             if turn * seconds[packing] < SECONDS_EACH or (close and turn < 2):
-                runs[packing].append(run(layer, packing))
+                runs[packing].append(run([layer], packing))
     return {packing: min(runs[packing], key=lambda one: one.seconds) for packing in PACKINGS}
 
 
@@ -102,9 +110,7 @@ def table_three(layer: Layer, made: Counter[str]) -> dict[str, object]:
 def layers() -> None:
     times, counts = Table(), {}
     for name, geometry in LAYERS.items():
-        layer = Layer(
-            geometry, BITS, (geometry.multiply_adds // geometry.out_size << WEIGHT_BITS - 1).bit_length()
-        )
+        layer = layer_of(geometry)
         runs = fastest(layer)
         cells = {
             f"{p}, ms / MB": f"{one.seconds * 1e3:,.0f} / {one.size / 1e6:.1f}" for p, one in runs.items()
@@ -117,6 +123,21 @@ def layers() -> None:
     for name, cells in counts.items():
         if cells:
             operations.row({"layer": name, **cells})
+
+
+def together() -> None:
+    """All of ResNet-32's linear layers in one exchange."""
+    shapes, table = list(LAYERS.values())[1:8], Table()
+    layers = [
+        layer_of(g) for g, count in zip(shapes, (1, 10, 1, 9, 1, 9, 1), strict=True) for _ in range(count)
+    ]
+    for samples, repeats in ((1, 4), (8, 2)):
+        best = min((run(layers, "auto", samples) for _ in range(repeats)), key=lambda one: one.seconds)
+        cells = {
+            "s a sample": f"{best.seconds / samples:.2f}",
+            "MB a sample": f"{best.size / samples / 1e6:.1f}",
+        }
+        table.row({"samples": samples, **cells, "rounds": predict(layers, samples, "auto").rounds})
 
 
 def network() -> None:
@@ -140,7 +161,7 @@ def network() -> None:
 
 
 def main() -> None:
-    parts = {"layers": layers, "network": network}
+    parts = {"layers": layers, "together": together, "network": network}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=" or ".join(parts))
     torch.manual_seed(0)
