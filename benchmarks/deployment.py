@@ -33,7 +33,7 @@ from secinfer.runtime.cluster.keygen import make_cluster
 from secinfer.runtime.saved.folder import SavedModel
 
 CLIENTS, REQUESTS = 8, 2000
-MBIT = 100
+MBIT, SCALING_BATCH = 100, 12
 
 
 def resnet20(backend: str, folder: Path) -> tuple[secinfer.SecureModule, Tensor]:
@@ -164,14 +164,16 @@ def torchrun(folder: Path) -> None:
 
 def scaling(folder: Path) -> None:
     torch.set_num_threads(1)
-    _, images = resnet20("trio", folder / "model")
+    local, images = resnet20("trio", folder / "model")
+    with local:
+        local(images[:SCALING_BATCH])  # so that every forked worker finds its circuits compiled
     table = Table()
     for workers in 1, 2:
         with Deployment(folder / str(workers), folder / "model", workers, MBIT) as site:
             for name in site.servers:
                 for worker in range(workers):
                     site.serve(name, worker)
-            x = images[: 12 * workers]
+            x = images[: SCALING_BATCH * workers]
             (seconds,) = as_client(site, lambda secure, x=x: timings(partial(secure, x), 1))
             busiest = max(site.bytes_sent(f"{name}-0") for name in site.servers) * workers / (2 * len(x))
         table.row(
