@@ -92,7 +92,6 @@ def hosts(folder: Path) -> None:
                 "backend": backend,
                 "namespaces": len(site.addresses),
                 "largest difference from the local run": f"{np.abs(y - expected.numpy()).max():.2g}",
-                "and of that from simulate": f"{(local.simulate(x) - expected).abs().max():.2g}",
                 "same class": y.argmax() == expected.argmax().item(),
                 "MB": f"{(run.offline.bytes + run.online.bytes) / 1e6:.1f}",
                 "MB locally": f"{(cost.offline.bytes + cost.online.bytes) / 1e6:.1f}",

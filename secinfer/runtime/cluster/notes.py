@@ -165,7 +165,7 @@ encode = msgspec.msgpack.encode
 
 def decode(peer: str, note: bytes, kind: type[Expected] | UnionType) -> Expected:
     try:
-        return msgspec.msgpack.decode(note, type=kind)  # type: ignore[no-any-return]
+        return msgspec.msgpack.decode(note, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ProtocolAbort(f"{peer} sent a note that is malformed or out of turn") from error
 
