@@ -107,9 +107,18 @@ class DigitLanes : public VectorLanes<Aes>, public WordOps<VectorLanes<Aes>::kEl
   }
 
   SECINFER_INLINE Label label(int word) const { return registers_ + word; }
-  SECINFER_INLINE const W& wire(int word) const { return *reinterpret_cast<const W*>(registers_ + word); }
+
+  // A register is aligned for digits, which may be narrower than the vectors of blocks.
+  SECINFER_INLINE W wire(int word) const {
+    W wire;
+    SECINFER_UNROLL
+    for (int v = 0; v < Aes::kVectors; ++v) wire.at[v] = secinfer::load<typename Aes::V>(vector_at(word, v));
+    return wire;
+  }
+
   SECINFER_INLINE void set_wire(int word, const W& wire) const {
-    for (int v = 0; v < Aes::kVectors; ++v) reinterpret_cast<W*>(registers_ + word)->at[v] = wire.at[v];
+    SECINFER_UNROLL
+    for (int v = 0; v < Aes::kVectors; ++v) secinfer::store(vector_at(word, v), wire.at[v]);
   }
 
   W load(int number, int index_row) const {
@@ -146,6 +155,10 @@ class DigitLanes : public VectorLanes<Aes>, public WordOps<VectorLanes<Aes>::kEl
 
  private:
   using Bytes = typename Ops::Bytes;
+
+  SECINFER_INLINE D* vector_at(int word, int v) const {
+    return registers_ + word + v * kBlockWords / Aes::kVectors;
+  }
 
   static constexpr int lane_of(int element) {
     constexpr int kHalves = kElements / kBlockWords;

@@ -79,9 +79,8 @@ def _approximately_not_negative(x: Residues, accuracy: float) -> Residue:
 
     def digit(prime: int, place: int, residue: int) -> int:
         numerator = residue * pow(size(x) // prime, -1, prime) % prime
-        return (
-            (2 * steps * numerator + prime) // (2 * prime) // radix**place % (radix if place < places else 2)
-        )
+        rounded: int = (2 * steps * numerator + prime) // (2 * prime) // radix**place
+        return rounded % (radix if place < places else 2)
 
     total = tracer.constant(0, modulus)
     for place in range(places + 1):

@@ -1,8 +1,8 @@
 """What each element of a layer on residues goes through. Equal layers share one traced program."""
 
-from functools import cache
 from typing import NamedTuple
 
+from secinfer.backends.garbled.gadgets import remembered
 from secinfer.backends.garbled.residues import gadgets
 from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.program import Residue, ResidueProgram, Tracer
@@ -28,14 +28,14 @@ class Gives(NamedTuple):
     wires: bool = False
 
 
-@cache
+@remembered
 def convert(held: Held, gives: Gives) -> ResidueProgram:
     """Bit composition, bit decomposition and change of base."""
     tracer = Tracer()
     return _give(tracer, _load(tracer, held), gives).finish()
 
 
-@cache
+@remembered
 def rescale(held: Held, width: int, shift: int, kept: int, rectify: bool, gives: Gives) -> ResidueProgram:
     """The plan's `Rescale`. If the result can leave its range, one more wire at the end says that it has not.
 
@@ -65,7 +65,7 @@ def rescale(held: Held, width: int, shift: int, kept: int, rectify: bool, gives:
     return tracer.finish()
 
 
-@cache
+@remembered
 def not_negative(held: Held, gives: Gives) -> ResidueProgram:
     tracer = Tracer()
     held.base.require(held.bits, held.low)
@@ -77,7 +77,7 @@ def not_negative(held: Held, gives: Gives) -> ResidueProgram:
     return _give(tracer, Value(tracer, 1, False, low=[positive]), gives).finish()
 
 
-@cache
+@remembered
 def largest(held: Held, ways: int, gives: Gives) -> ResidueProgram:
     """The largest of the candidates that the index's rows name, from their residues alone."""
     tracer = Tracer()
@@ -88,7 +88,7 @@ def largest(held: Held, ways: int, gives: Gives) -> ResidueProgram:
     return _give(tracer, Value(tracer, held.bits, held.signed, best), gives).finish()
 
 
-@cache
+@remembered
 def product(base: Base) -> ResidueProgram:
     tracer = Tracer()
     return _stored(
@@ -96,7 +96,7 @@ def product(base: Base) -> ResidueProgram:
     )
 
 
-@cache
+@remembered
 def power(base: Base, exponent: int) -> ResidueProgram:
     if exponent < 0:
         raise ValueError(f"An exponent must be at least zero, not {exponent}.")
@@ -108,7 +108,7 @@ def power(base: Base, exponent: int) -> ResidueProgram:
     return _stored(tracer, [*map(raised, tracer.load(base))])
 
 
-@cache
+@remembered
 def select(base: Base) -> ResidueProgram:
     """The first operand where the source's first wire is set, and the second elsewhere."""
     tracer = Tracer()
@@ -116,7 +116,7 @@ def select(base: Base) -> ResidueProgram:
     return _stored(tracer, gadgets.select(choice, tracer.load(base), tracer.load(base, operand=1)))
 
 
-@cache
+@remembered
 def sign(base: Base, accuracy: float = 1.0) -> ResidueProgram:
     """Dash's sign gadget, over the base's whole range: one wire that is set from zero up."""
     tracer = Tracer()
@@ -124,27 +124,27 @@ def sign(base: Base, accuracy: float = 1.0) -> ResidueProgram:
     return tracer.finish()
 
 
-@cache
+@remembered
 def relu(base: Base, accuracy: float = 1.0) -> ResidueProgram:
     tracer = Tracer()
     x = tracer.load(base)
     return _stored(tracer, gadgets.relu(x, gadgets.not_negative(x, accuracy)))
 
 
-@cache
+@remembered
 def sign_activation(base: Base, accuracy: float = 1.0) -> ResidueProgram:
     tracer = Tracer()
     return _stored(tracer, gadgets.sign_activation(tracer.load(base), accuracy))
 
 
-@cache
+@remembered
 def halve(base: Base) -> ResidueProgram:
     """Dash's scaling gadget as published, which rounds up."""
     tracer = Tracer()
     return _stored(tracer, gadgets.halve(tracer.load(base)))
 
 
-@cache
+@remembered
 def scale(base: Base, shift: int) -> ResidueProgram:
     """Dash's scaling gadget `shift` times over, with the plan's rounding."""
     tracer = Tracer()
