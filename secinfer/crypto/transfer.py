@@ -170,7 +170,7 @@ _LEAF_BITS = (torch.arange(1 << _DEPTH) >> torch.arange(_DEPTH)[:, None] & 1).to
 def _leaf_pads(seeds: Tensor) -> Tensor:
     """[trees, depth, leaves, SEED_BYTES]"""
     pads = [Generator(seed).uniform((1 << _DEPTH, SEED_BYTES), torch.uint8) for seed in seeds]
-    return torch.stack(pads).unflatten(0, (-1, _DEPTH))
+    return torch.stack(pads).view(-1, _DEPTH, 1 << _DEPTH, SEED_BYTES)
 
 
 def _expand(leaves: Tensor) -> Tensor:
