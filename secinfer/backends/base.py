@@ -59,6 +59,7 @@ class Backend(ABC):
     name: ClassVar[str]
     widest: ClassVar[int]  # the most bits that a plan's value may have
     cheap_bits: ClassVar[int] = 32  # the most that still run in a 32-bit ring
+    busy_client: ClassVar[bool] = False  # whether it needs a share of the cores, as a server does
     direct_bits: ClassVar[int] = 7  # a function of a value with at most this many bits is one `Lookup`
 
     @property

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from secinfer.backends.base import Backend
 from secinfer.errors import ResourceError
 from secinfer.runtime.cost import format_bytes
 
@@ -43,6 +44,6 @@ def require_memory(needed: int, total: int, job: str, advice: str = "") -> None:
         )
 
 
-def threads_for_each(servers: int) -> int:
+def threads_for_each(backend: Backend) -> int:
     """Each server's share of torch's threads. OpenMP teams spin as they wait, so they must not overlap."""
-    return max(1, round(torch.get_num_threads() / servers))
+    return max(1, round(torch.get_num_threads() / (len(backend.servers) + backend.busy_client)))

@@ -36,7 +36,7 @@ class ProcessServers(Servers):
                 self._children[name] = Child(name)
                 self._start_thread(name, self._watch)
         options = asdict(backend)  # type: ignore[call-overload]  # every backend is a dataclass
-        threads = threads_for_each(len(backend.servers))
+        threads = threads_for_each(backend)
         self.tell(control.Setup(kind.__module__, kind.__qualname__, options, threads))
         identity = Identity(CLIENT)
         self.answers()

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias, TypeVar
 
@@ -16,10 +17,11 @@ from torch import Tensor
 from secinfer.backends.base import CLIENT, Backend, Client, Material
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
+from secinfer.ops.threads import own_threads
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
-from secinfer.runtime.machine import require_memory, total_memory
+from secinfer.runtime.machine import require_memory, threads_for_each, total_memory
 from secinfer.runtime.pieces import even_pieces
 from secinfer.runtime.processes import ProcessServers
 from secinfer.runtime.serve import Drop, Infer, Install, Prepare, take
@@ -125,7 +127,8 @@ class Session:
             running.busy = True
             if fresh:
                 running.servers.start()
-            outcome = work(running)
+            with own_threads(threads_for_each(self.backend)) if self.backend.busy_client else nullcontext():
+                outcome = work(running)
             running.busy = False
             return outcome
         except Exception as error:

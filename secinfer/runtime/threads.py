@@ -17,7 +17,7 @@ class ThreadServers(Servers):
         self._commands: dict[str, SimpleQueue[Command | None]] = {
             name: SimpleQueue() for name in backend.servers
         }
-        self._torch_threads = threads_for_each(len(backend.servers))
+        self._torch_threads = threads_for_each(backend)
         self.links = self._all_links[CLIENT]
 
     def start(self) -> None:

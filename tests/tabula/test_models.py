@@ -10,6 +10,7 @@ import secinfer
 from benchmarks import models
 from secinfer import Tabula
 from secinfer.backends.tabula import cost
+from secinfer.ops.threads import own_threads
 from secinfer.plan.program import Rescale
 from secinfer.runtime import Session
 from tests.api.helpers import cnn, mlp, noise, relative_error
@@ -40,6 +41,13 @@ def test_prepared_and_streamed_in_one_call(compiled):
     assert secure.last_run.offline.bytes == 0 < prepared.bytes
     assert relative_error(secure(images), model(images)) < 0.02
     assert secure.last_run.offline.seconds > secure.last_run.online.seconds
+
+
+def test_the_caller_gets_its_threads_back(compiled):
+    secure, _, images = compiled
+    with own_threads(4):
+        secure(images[:1])
+        assert torch.get_num_threads() == 4
 
 
 def test_simulate_repeats_for_each_seed(compiled):
@@ -74,7 +82,8 @@ def test_with_fixed_bits_the_caller_owns_the_error(table):
 
 class Curved(nn.Module):
     def forward(self, x):
-        return torch.sigmoid(x) * torch.tanh(2 * x) + nn.functional.gelu(x) + x.relu().sign()
+        y = x.flip(1)  # or all this would be fused into one function
+        return torch.sigmoid(x) * torch.tanh(2 * y) + nn.functional.gelu(x) + (x.relu() + y.relu()).sign()
 
 
 @pytest.mark.parametrize("tolerance", [0.02, 0.002])
@@ -82,7 +91,8 @@ def test_functions_and_a_jump_just_after_a_relu(tolerance):
     x = noise(16, 20)
     x += x.sign() / 10
     with secinfer.compile(Curved(), x, backend="tabula", tolerance=tolerance) as secure:
-        assert not relus(secure)[-1].blur
+        assert relus(secure)
+        assert not any(step.blur for step in relus(secure))
         assert relative_error(secure(x), Curved()(x)) < tolerance
 
 
@@ -150,9 +160,9 @@ def test_bad_options(options):
 
 @pytest.mark.skipif(not models.DATA.exists(), reason="needs SECINFER_DATA")
 def test_resnet32_layer_by_layer_and_within_its_budgets():
-    images, backend = models.cifar10("train_2000")[0][:33], Tabula()
-    _, program = secinfer.compile(models.trained_resnet(32), images[:32], backend=backend).latest_plan()
-    session, inputs = Session(backend), program.encoding.encode([images[32:].permute(0, 2, 3, 1).flatten(1)])
+    images, backend = models.cifar10("train_2000")[0][:17], Tabula()
+    _, program = secinfer.compile(models.trained_resnet(32), images[:16], backend=backend).latest_plan()
+    session, inputs = Session(backend), program.encoding.encode([images[16:].permute(0, 2, 3, 1).flatten(1)])
     result, run, checked = oracle.assert_conforms(session, program.plan, program.weights, inputs)
     session.close()
     assert not result.out_of_range.any()

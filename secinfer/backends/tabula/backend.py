@@ -46,6 +46,7 @@ class Tabula(Backend):
     name: ClassVar[str] = "tabula"
     widest: ClassVar[int] = linear.WIDEST - 1  # one goes to a comparison's sign
     cheap_bits: ClassVar[int] = 30  # a wider layer's ciphertexts need another prime
+    busy_client: ClassVar[bool] = True
     direct_bits: ClassVar[int] = LONGEST_INDEX
 
     packing: linear.Packing = "auto"
