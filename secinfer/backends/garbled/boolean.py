@@ -129,7 +129,10 @@ def lookup(builder: Builder, step: Lookup, x: Value) -> Value:
 
 
 def finish(builder: Builder, outputs: Sequence[Value], device: torch.device = CPU) -> Circuit:
-    """The circuit, with one more output if anything was checked: whether all of it was in range."""
+    """The circuit, with one more output if anything was checked: whether all of it was in range.
+
+    If not, the other outputs are zeros. Wrapped values would tell the result's owner more of others' inputs.
+    """
     if not builder.checks:
         return Circuit(builder, outputs, None, device)
     checks = joined(builder, builder.checks)
@@ -138,7 +141,15 @@ def finish(builder: Builder, outputs: Sequence[Value], device: torch.device = CP
         return Gadget(gadgets.conjunction(ways), BIT)
 
     in_range = fold(builder, checks, _in_order(checks.size, 1), 1, gadget, repeats=True)
-    return Circuit(builder, outputs, in_range, device)
+    return Circuit(builder, [_zeroed_unless(builder, x, in_range) for x in outputs], in_range, device)
+
+
+def _zeroed_unless(builder: Builder, x: Value, bit: Value) -> Value:
+    def beside(wires: Tensor, one: Tensor) -> Tensor:
+        return torch.cat([wires, one.expand(1, x.size, 2)])
+
+    both = builder.move(beside, wire_bytes(x.size, x.number.bits + 1), x.wires, bit.wires)
+    return builder.gates(gadgets.zeroed_unless(x.number.bits), x.size, x.number, wires=both)
 
 
 def _split(count: int, most: int) -> tuple[int, int]:

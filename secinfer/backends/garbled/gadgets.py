@@ -151,6 +151,14 @@ def conjunction(ways: int) -> Program:
 
 
 @remembered
+def zeroed_unless(bits: int) -> Program:
+    """The source's wires are a number's, and then the condition's."""
+    tracer = Tracer()
+    *wires, condition = tracer.load(bits + 1)
+    return _stored(tracer, [wire & condition for wire in wires])
+
+
+@remembered
 def fingerprint() -> Program:
     """The hash of a label, by which the result's owner knows it."""
     tracer = Tracer()
