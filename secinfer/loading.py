@@ -15,10 +15,12 @@ from secinfer.frontend.signature import Signature
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import DeviceName, find_devices
+from secinfer.owners import OwnerModule
 from secinfer.plan.program import Weights
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Launch, Session
 from secinfer.runtime.cluster.config import Cluster
+from secinfer.runtime.cluster.owners.owner import Owner
 from secinfer.runtime.cluster.remote import Remote
 from secinfer.runtime.saved.folder import OWNER, SavedModel
 from secinfer.runtime.saved.model import PublicModel
@@ -60,7 +62,7 @@ def connect(
 
     Args:
         cluster: The path of cluster.toml.
-        name: Which of its clients this is.
+        name: Which of its clients or owners this is. An owner's calls take its own parts, and `job=`.
         model: A saved model's folder, in place of the cluster file's. Only a garbler needs one. Without it,
             the public plan comes from the servers.
         stock: How many prepared samples to keep on disk, refilled in the background.
@@ -73,6 +75,11 @@ def connect(
     if not wait >= 0:
         raise ValueError(f"wait must be a number of seconds, not {wait!r}.")
     parties, (found,) = Cluster(Path(cluster)), find_devices([device])
+    if name in parties.owners:
+        if model or stock:
+            raise ValueError(f"{name} is an owner, and so has no use for a model's folder or for a stock.")
+        owner = Owner(parties, name, wait, progress)
+        return OwnerModule(_OnePlan(owner.model, None), owner, f"{str(cluster)!r}, {name!r}")
     folder = parties.model if model is None else Path(model)
     remote = Remote(parties, name, folder, device=str(found), stock=int(stock), wait=wait, progress=progress)
     return SecureModule(_OnePlan(remote.model, None), remote, f"{str(cluster)!r}, {name!r}, {remote.backend}")

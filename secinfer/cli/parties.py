@@ -14,14 +14,17 @@ import typer
 
 import secinfer
 from secinfer.backends.base import CLIENT
+from secinfer.batches import Call
 from secinfer.cli.arrays import read_calls, replacing, write_results
 from secinfer.cli.terminal import progress, start_log
 from secinfer.ops.devices import find_devices
+from secinfer.owners import OwnerModule
 from secinfer.runtime.cluster.config import Cluster
-from secinfer.runtime.cluster.host import Host
+from secinfer.runtime.cluster.owners.hosts import host_for
 from secinfer.runtime.cluster.ranks import torchrun_rank
 from secinfer.runtime.machine import keep_freed_memory
 from secinfer.runtime.saved.folder import SavedModel
+from secinfer.runtime.saved.model import argument_name
 
 ClusterFile = Annotated[Path, typer.Argument(help="The cluster.toml that all the parties share.")]
 Name = Annotated[str, typer.Option("--as", metavar="NAME", help="Which party of the cluster this is.")]
@@ -45,7 +48,7 @@ def serve(
     worker: Annotated[int | None, typer.Option(min=0, help="By default, its rank under torchrun.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every request.")] = False,
 ) -> None:
-    """Run one server until SIGTERM or Ctrl-C."""
+    """Run one server, or the garbler, until SIGTERM or Ctrl-C."""
     start_log(verbose=verbose)
     parties = Cluster(cluster)
     if not (folder := model or parties.model):
@@ -58,7 +61,9 @@ def serve(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     devices = [str(found) for found in find_devices(_own(device))]
-    host = Host(parties, name, SavedModel(folder), worker=worker or 0, devices=devices, threads=threads)
+    host = host_for(parties, name)(
+        parties, name, SavedModel(folder), worker=worker or 0, devices=devices, threads=threads
+    )
     gc.freeze()  # or a full collection walks all of torch's objects in the middle of a call
     _on_signal(host.stop)
     if not host.serve(host.listen()):
@@ -95,33 +100,57 @@ def prepare(
 
 def infer(
     cluster: ClusterFile,
-    data: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The inputs, as .npy or .npz.")],
-    out: Annotated[Path, typer.Option(dir_okay=False, metavar="FILE", help="The results, as .npy or .npz.")],
+    data: Annotated[
+        Path | None, typer.Argument(exists=True, dir_okay=False, help="The inputs, as .npy or .npz.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(dir_okay=False, metavar="FILE", help="The results, as .npy or .npz.")
+    ] = None,
     name: Name = CLIENT,
+    job: Annotated[str | None, typer.Option(help="For an owner: the name that all give this batch.")] = None,
     model: ClientModel = None,
     device: Device = "cpu",
     wait: Wait = 5.0,
 ) -> None:
     """Run the cluster's model on a batch. Under torchrun, the first worker writes the results."""
-    if out.suffix not in (".npy", ".npz"):
+    parties = Cluster(cluster)
+    owner = parties.owners.get(name)
+    for what, given, needed in (
+        ("DATA", data, not owner or owner.inputs),
+        ("--out", out, not owner or owner.result),
+        ("--job", job, owner),
+    ):
+        if bool(given) != bool(needed):
+            raise ValueError(f"By its role in {cluster}, {name} {'needs' if needed else 'takes no'} {what}.")
+    if out and out.suffix not in (".npy", ".npz"):
         raise ValueError(f"--out must end in .npy or .npz, unlike {out}.")
+    archive = out is not None and out.suffix == ".npz"
     keep_freed_memory()
     with (
-        nullcontext() if torchrun_rank(Cluster(cluster)) else replacing(out) as file,
+        nullcontext() if not out or (not owner and torchrun_rank(parties)) else replacing(out) as file,
         progress("Running") as advance,
         secinfer.connect(
             cluster, name, model=model, wait=wait, device=_own(device), progress=advance
         ) as secure,
     ):
         signature, plan = secure.public_plan()
-        if out.suffix == ".npy" and len(signature.results.slots) > 1:
+        if out and not archive and len(signature.results.slots) > 1:
             raise ValueError("The model has several outputs, so --out must end in .npz.")
-        names = [step.where.removeprefix("argument ").strip("'") for step in plan.inputs]
-        results = [secure(*args, **kwargs) for args, kwargs in read_calls(data, signature.arguments, names)]
+        arguments, names = signature.arguments, [*map(argument_name, plan.inputs)]
+        if isinstance(secure, OwnerModule):
+            arguments, names = secure.arguments, secure.argument_names
+        calls = read_calls(data, arguments, names) if data else [Call((), {})]
+        if owner and len(calls) > 1:
+            raise ValueError(
+                f"The model's batch is fixed, and {data} holds {len(calls)} of them. Give each a job."
+            )
+        results = [secure(*args, **kwargs, **({"job": job} if owner else {})) for args, kwargs in calls]
         if file:
-            write_results(file, results, archive=out.suffix == ".npz")
+            write_results(file, results, archive=archive)
     if file:
         typer.echo(f"Wrote {out}. The last call's cost was {secure.last_run}")
+    elif owner:
+        typer.echo(f"The result's owner has job {job}. Its cost was {secure.last_run}")
 
 
 def _own(device: str) -> str:

@@ -106,7 +106,7 @@ class Garbled(Backend):
         return {CLIENT: weights | choice, EVALUATOR: factors | choice}
 
     def client(self, plan: Plan, held: Weights, links: Links) -> Client:
-        return GarbledClient(self._dealt_circuit(plan, held), held, links)
+        return GarbledClient(walk.Network(self._dealt_circuit(plan, held), held), held, links)
 
     def server(self, plan: Plan, name: str, held: Weights) -> Callable[[Links], Server]:
         return partial(GarbledServer, walk.Network(self._dealt_circuit(plan, held), held))

@@ -34,11 +34,8 @@ class Encoder:
     def encode(self, sample: Sequence[Tensor]) -> Tensor:
         """[wires, 2] labels for a [size] integer tensor for each input."""
         zeros, offset = self.surrender()
-        bits = [
-            (x >> torch.arange(value.number.bits)[:, None]).flatten()
-            for x, value in zip(sample, self._inputs, strict=True)
-        ]
-        return zeros ^ (-(torch.cat(bits)[:, None] & 1) & offset)
+        bits = [bits_of(x, value.number.bits) for x, value in zip(sample, self._inputs, strict=True)]
+        return choose_labels(zeros, offset, torch.cat(bits))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A circuit's input labels cannot be copied: the copy could encode a second input.")
@@ -48,7 +45,8 @@ class Decoder:
     """The hashes of both labels of every output wire, from which neither a label nor the offset follows."""
 
     def __init__(self, circuit: Circuit, key: Tensor, fingerprints: Tensor) -> None:
-        self._circuit, self._round_keys, self.fingerprints = circuit, aes.expand_key(key), fingerprints
+        self._circuit, self._round_keys = circuit, aes.expand_key(key)
+        self.key, self.fingerprints = key, fingerprints
 
     @property
     def wires(self) -> int:
@@ -64,13 +62,22 @@ class Decoder:
             )
         values, checked = self._circuit.outputs, self._circuit.checked
         *parts, in_range = is_one.long().split([*(x.number.bits * x.size for x in values), int(checked)])
-        valid = in_range.prod()
         outputs = []
         for bits, x in zip(parts, values, strict=True):
             weights = 1 << torch.arange(x.number.bits)
             weights[-1] *= -1 if x.number.signed else 1
-            outputs.append((bits.view(len(weights), -1) * weights[:, None]).sum(0, keepdim=True) * valid)
-        return Result(outputs, (valid == 0)[None])
+            outputs.append((bits.view(len(weights), -1) * weights[:, None]).sum(0, keepdim=True))
+        return Result(outputs, (in_range.prod() == 0)[None])
+
+
+def bits_of(x: Tensor, bits: int) -> Tensor:
+    """[..., size] integers as the uint8 [..., bits x size] that their wires carry."""
+    return (x[..., None, :] >> torch.arange(bits)[:, None] & 1).flatten(-2).to(torch.uint8)
+
+
+def choose_labels(zeros: Tensor, offset: Tensor, bits: Tensor) -> Tensor:
+    """Only the lowest bit of each choice counts, so no choice gives anything but one of the two labels."""
+    return zeros ^ (-(bits[..., None].long() & 1) & offset)
 
 
 def fingerprint(circuit: Circuit, round_keys: Tensor, labels: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
-from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.owners import Decoder, Encoder
@@ -21,9 +20,8 @@ EVALUATOR = "server0"
 
 
 class GarbledClient(Client):
-    def __init__(self, circuit: Circuit, weights: Weights, links: Links) -> None:
-        self._circuit, self._weights, self._links = circuit, weights, links
-        self._network = Network(circuit, weights)
+    def __init__(self, network: Network, weights: Weights, links: Links) -> None:
+        self._circuit, self._network, self._weights, self._links = network.circuit, network, weights, links
 
     def prepare(self, samples: int) -> list[Material]:
         materials = []
@@ -40,12 +38,22 @@ class GarbledClient(Client):
 
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
         samples = list(zip(*inputs, strict=True))
-        fresh = [self._draw() for _ in samples[len(prepared) :]]
-        encoders = [Encoder(self._circuit, material["zeros"], material["offset"]) for material in prepared]
-        encoders += [garbling.encoder for garbling in fresh]
+        encoders, fresh = self.circuits(len(samples), prepared)
         labels = [encoder.encode(sample) for encoder, sample in zip(encoders, samples, strict=True)]
         self._links.send(EVALUATOR, torch.stack(labels))
+        decoders = self.decoders(prepared, fresh)
+        shape = (len(samples), self._circuit.output_wires, 2)
+        outputs = self._links.receive(EVALUATOR, shape, torch.int64)
+        return Result.join([decoder.decode(y) for decoder, y in zip(decoders, outputs, strict=True)])
 
+    def circuits(self, samples: int, prepared: Sequence[Material]) -> tuple[list[Encoder], list[Garbling]]:
+        """Every sample's encoder, and the circuits whose tables are yet to be made."""
+        fresh = [self._draw() for _ in range(samples - len(prepared))]
+        encoders = [Encoder(self._circuit, material["zeros"], material["offset"]) for material in prepared]
+        return encoders + [garbling.encoder for garbling in fresh], fresh
+
+    def decoders(self, prepared: Sequence[Material], fresh: Sequence[Garbling]) -> list[Decoder]:
+        """Every sample's, once the fresh circuits have been garbled and sent."""
         decoders = [
             Decoder(self._circuit, material["key"], material["fingerprints"]) for material in prepared
         ]
@@ -54,26 +62,26 @@ class GarbledClient(Client):
             self._links.send(EVALUATOR, garbling.key, offline=True)
             decoders.append(garbling.garble(stream))
         stream.finish()
-
-        shape = (len(samples), self._circuit.output_wires, 2)
-        outputs = self._links.receive(EVALUATOR, shape, torch.int64)
-        return Result.join([decoder.decode(y) for decoder, y in zip(decoders, outputs, strict=True)])
+        return decoders
 
     def _draw(self) -> Garbling:
         return Garbling(self._network, self._weights, fresh_seed())
 
 
 class GarbledServer(Server):
-    def __init__(self, network: Network, links: Links) -> None:
-        self._circuit, self._network, self._links = network.circuit, network, links
+    def __init__(self, network: Network, links: Links, garbler: str = CLIENT) -> None:
+        self._circuit, self.network, self._links, self._garbler = network.circuit, network, links, garbler
 
     def prepare(self, samples: int) -> list[Material]:
         return [{"key": self._next_key(), "tables": self._next_tables()} for _ in range(samples)]
 
     def infer(self, samples: int, prepared: Sequence[Material]) -> None:
-        inputs = self._links.receive(CLIENT, (samples, self._circuit.input_wires, 2), torch.int64)
-        materials = prepared or [{}] * samples
-        self._links.send(CLIENT, torch.stack(list(map(self._evaluate, inputs, materials))))
+        inputs = self._links.receive(self._garbler, (samples, self._circuit.input_wires, 2), torch.int64)
+        self._links.send(self._garbler, self.outputs(inputs, prepared))
+
+    def outputs(self, inputs: Tensor, prepared: Sequence[Material]) -> Tensor:
+        """From the input's labels to the output's, as [samples, wires, 2]."""
+        return torch.stack(list(map(self._evaluate, inputs, prepared or [{}] * len(inputs))))
 
     def _evaluate(self, labels: Tensor, material: Material) -> Tensor:
         device = self._circuit.device
@@ -81,11 +89,12 @@ class GarbledServer(Server):
         if material:
             key, tables = material["key"], StoredTables(material["tables"].to(device))
         else:
-            key, tables = self._next_key(), IncomingTables(self._links, CLIENT, device)
-        return Evaluation(self._network, key).outputs(labels, tables)
+            key, tables = self._next_key(), IncomingTables(self._links, self._garbler, device)
+        return Evaluation(self.network, key).outputs(labels, tables)
 
     def _next_key(self) -> Tensor:
-        return self._links.receive(CLIENT, [SEED_BYTES], torch.uint8)
+        return self._links.receive(self._garbler, [SEED_BYTES], torch.uint8)
 
     def _next_tables(self) -> Tensor:
-        return self._links.receive(CLIENT, [self._circuit.table_bytes], torch.uint8).to(self._circuit.device)
+        tables = self._links.receive(self._garbler, [self._circuit.table_bytes], torch.uint8)
+        return tables.to(self._circuit.device)

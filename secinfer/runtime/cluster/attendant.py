@@ -53,6 +53,8 @@ class Service:
 
 
 class Attendant(threading.Thread):
+    _client = CLIENT
+
     def __init__(self, service: Service, hello: Hello) -> None:
         self._service, self._seat, self._hello = service, service.seat, hello
         name, servers = service.seat.name, service.seat.model.backend.servers
@@ -68,7 +70,7 @@ class Attendant(threading.Thread):
 
     def peer_for(self, caller: str) -> str:
         """To a backend, whichever client it talks to is `CLIENT`."""
-        return CLIENT if caller == self._hello.client else caller
+        return self._client if caller == self._hello.client else caller
 
     def run(self) -> None:
         try:
@@ -85,16 +87,16 @@ class Attendant(threading.Thread):
     def _converse(self) -> None:
         """It ends only by an exception: the client's farewell is one too."""
         watch, service = self.watch, self._service
-        watch.await_peers([CLIENT], CONNECT_SECONDS)
+        watch.await_peers([self._client], CONNECT_SECONDS)
         while self._hello.save is None:
-            notes.decode(CLIENT, watch.hear(CLIENT), Describe)
+            notes.decode(self._client, watch.hear(self._client), Describe)
             for content in self._seat.model.manifest_bytes, self._seat.model.plan_bytes:
-                watch.links.send(CLIENT, torch.frombuffer(bytearray(content), dtype=torch.uint8))
+                watch.links.send(self._client, torch.frombuffer(bytearray(content), dtype=torch.uint8))
 
         limit_own_threads(threads := service.threads)
-        role = self._begin(notes.decode(CLIENT, watch.hear(CLIENT), Start))
+        role = self._begin(notes.decode(self._client, watch.hear(self._client), Start))
         while True:
-            request: Note = notes.decode(CLIENT, watch.hear(CLIENT), Infer | Prepare | Rest)
+            request: Note = notes.decode(self._client, watch.hear(self._client), Infer | Prepare | Rest)
             if isinstance(request, Rest):
                 service.calling.discard(self)
                 continue
@@ -117,11 +119,14 @@ class Attendant(threading.Thread):
         earlier = self._servers[: self._servers.index(self._seat.name)]
         self._seat.call(self.watch, earlier, self._hello.client, self._hello.conversation)
         self.watch.await_peers(self._others, CONNECT_SECONDS + 1)  # so that the caller's reason comes first
-        self.watch.tell([CLIENT], notes.encode(Started([x for x in start.pieces if x not in unused])))
-        role = self._service.start(self.watch.links)
+        self.watch.tell([self._client], notes.encode(Started([x for x in start.pieces if x not in unused])))
+        role = self._role(start)
         self.watch.links.take_meter()
         log.info("%s: started", self._label)
         return role
+
+    def _role(self, start: Start) -> Server:
+        return self._service.start(self.watch.links)
 
     def _infer(self, role: Server, request: Infer) -> None:
         self._require_size(request.samples, stored=bool(request.pieces))
@@ -152,7 +157,7 @@ class Attendant(threading.Thread):
                 f"client, and {count} samples would take {format_bytes(count * each)}"
             )
         self._store.require_space(planned * each)
-        pieces = name_pieces(request, self._agree(request, [*self._others, CLIENT]))
+        pieces = name_pieces(request, self._agree(request, [*self._others, self._client]))
         with self._seat.working(request.samples, stored=True), self._store.making(pieces):
             self._store.put(pieces, role.prepare(request.samples))
         self._answer(counted=True)
@@ -174,7 +179,7 @@ class Attendant(threading.Thread):
 
     def _answer(self, *, counted: bool) -> None:
         done = Done.of(self.watch.links.take_meter()) if counted else Done((0, 0), (0, 0), 0)
-        self.watch.tell([CLIENT], notes.encode(done))
+        self.watch.tell([self._client], notes.encode(done))
 
     def _end(self, cause: BaseException) -> None:
         ending = Ending.of(self._seat.name, cause)

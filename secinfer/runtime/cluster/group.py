@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from secinfer.backends.base import CLIENT, Client
+from secinfer.backends.base import CLIENT, Client, Material
 from secinfer.errors import FormatError, LinkError, ProtocolAbort, SecinferError
 from secinfer.net.links import Meter
 from secinfer.net.watch import Farewell, Watch
@@ -47,15 +47,13 @@ Heard = TypeVar("Heard")
 class Conversation:
     """The client never says why it leaves, since that could depend on its secrets."""
 
-    def __init__(self, seat: Seat) -> None:
-        self._seat, self._process = seat, os.getpid()
-        self.watch = Watch(CLIENT, seat.cluster.limits.silence_seconds)
+    def __init__(self, seat: Seat, watch: Watch | None = None) -> None:
+        self._seat, self._process, self.nonce = seat, os.getpid(), secrets.token_bytes(notes.NONCE_BYTES)
+        self.watch = watch or Watch(CLIENT, seat.cluster.limits.silence_seconds)
 
     def open(self) -> Welcome:
         seat = self._seat
-        welcomes = seat.call(
-            self.watch, seat.cluster.servers, seat.name, secrets.token_bytes(notes.NONCE_BYTES)
-        )
+        welcomes = seat.call(self.watch, seat.cluster.servers, seat.name, self.nonce)
         if len({welcome.save for welcome in welcomes}) > 1:
             raise LinkError(
                 f"{', '.join(seat.cluster.servers)} do not all serve the same plan from the same save. Each "
@@ -88,7 +86,7 @@ class Conversation:
 
     def close(self) -> None:
         if os.getpid() == self._process:  # a forked child leaves its parent's connections alone
-            self.watch.close(notes.encode(Ending("left", "the client left")))
+            self.watch.close(notes.encode(Ending("left", f"{self._seat.name} left")))
 
 
 def fetch_model(seat: Seat) -> PublicModel:
@@ -128,20 +126,23 @@ class Group:
         if self._begun and self._conversation.watch.is_sound():
             return
         self.close()
-        self._conversation = conversation = Conversation(self.seat)
-        self._begun = True
-        with conversation.guarded():
-            self._most_samples = conversation.open().most_samples
-            self.store.sweep()
-            # Servers store a piece first. So one that is unused here, and missing there, is lost.
-            unused = set(self.store.unused())
-            conversation.tell(Start(self.store.known()))
-            for started in conversation.hear(Started):
-                self.store.discard(unused.intersection(started.missing))
+        with (conversation := Conversation(self.seat)).guarded():
+            self.settle(conversation)
             self._client = self.seat.backend.client(
                 self.seat.model.plan, self._held, conversation.watch.links
             )
             conversation.watch.links.take_meter()
+
+    def settle(self, conversation: Conversation, terms: bytes | None = None) -> None:
+        """Open the conversation, and agree with the servers on what is stored."""
+        self._conversation, self._begun = conversation, True
+        self._most_samples = conversation.open().most_samples
+        self.store.sweep()
+        # Servers store a piece first. So one that is unused here, and missing there, is lost.
+        unused = set(self.store.unused())
+        conversation.tell(Start(self.store.known(), terms))
+        for started in conversation.hear(Started):
+            self.store.discard(unused.intersection(started.missing))
 
     def run(self, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
         self.connect()
@@ -185,18 +186,23 @@ class Group:
         if self._begun:
             self._conversation.close()
 
-    def _infer(self, inputs: Sequence[Tensor], meters: list[Meter], *, stored: bool) -> Result:
-        """Run some of the first samples."""
-        left = len(inputs[0])
+    @contextmanager
+    def next_piece(
+        self, left: int, meters: list[Meter], *, stored: bool
+    ) -> Iterator[tuple[int, list[Material]]]:
+        """Within this, the servers run some of those samples. It gives how many, and any material."""
         stored = stored and any(self.store.unused())
         most = even_pieces(left, self.seat.most_prepared(self._most_samples))[0] if stored else 0
         with self.store.using(self.store.unused(), most) as found:
             size = len(found) or even_pieces(left, self._most_samples)[0]
             self._conversation.tell(Infer(size, list(found), last=size == left))
             with self.seat.working(size, stored=bool(found)):
-                result = self._client.infer([x[:size] for x in inputs], list(found.values()))
+                yield size, list(found.values())
             meters += [done.meter() for done in self._conversation.hear(Done)]
-        return result
+
+    def _infer(self, inputs: Sequence[Tensor], meters: list[Meter], *, stored: bool) -> Result:
+        with self.next_piece(len(inputs[0]), meters, stored=stored) as (size, prepared):
+            return self._client.infer([x[:size] for x in inputs], prepared)
 
     def _prepare(self, request: Prepare) -> list[Meter]:
         conversation = self._conversation

@@ -12,6 +12,7 @@ from secinfer.errors import LinkError, ProtocolAbort
 from secinfer.net.door import Door, listen_at
 from secinfer.net.stream import Stream, Task, Tasks
 from secinfer.net.watch import frame, read_frame
+from secinfer.plan.program import Weights
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.attendant import Attendant, Service
 from secinfer.runtime.cluster.config import Cluster
@@ -43,13 +44,11 @@ class Host:
             x.host == self.address.host for workers in cluster.addresses.values() for x in workers
         )
         threads = threads or max(1, round(torch.get_num_threads() / neighbours))
-        self._service = service = Service(seat, saved.held(name), threads)
+        self._service = service = Service(seat, self._load(saved), threads)
         model = saved.public
         self._welcome = Welcome(
             model.digest, len(model.manifest_bytes), len(model.plan_bytes), service.most_samples
         )
-        servers = model.backend.servers
-        self._callers = [*cluster.clients, *servers[servers.index(name) + 1 :]]
         self._attendants: dict[tuple[str, bytes], Attendant] = {}
         self._stopping = False
 
@@ -75,6 +74,22 @@ class Host:
     def stop(self) -> None:
         """Any thread or signal handler may call this."""
         self._stopping = True
+
+    def _load(self, saved: SavedModel) -> Weights:
+        return saved.held(self._seat.name)
+
+    def _callers(self) -> Sequence[str]:
+        servers = self._seat.backend.servers
+        return [*self._seat.cluster.clients, *servers[servers.index(self._seat.name) + 1 :]]
+
+    def _is_client(self, hello: Hello) -> bool:
+        return hello.caller in self._seat.cluster.clients
+
+    def _may_open(self, hello: Hello) -> bool:
+        return self._is_client(hello) and hello.purpose == "control"
+
+    def _attend(self, hello: Hello) -> Attendant:
+        return Attendant(self._service, hello)
 
     def _drain(self) -> bool:
         began, farewell = time.monotonic(), LinkError(f"{self._seat.name} is shutting down")
@@ -107,7 +122,7 @@ class Host:
         if (version := notes.decode(caller, note, Versioned).version) != notes.VERSION:
             raise LinkError(f"it speaks protocol version {version}, and {seat.name} version {notes.VERSION}")
         hello = notes.decode(caller, note, Hello)
-        if (hello.caller, hello.callee) != (caller, seat.name) or caller not in self._callers:
+        if (hello.caller, hello.callee) != (caller, seat.name) or caller not in self._callers():
             raise LinkError(
                 f"it calls {hello.callee[:64]} in the role of {hello.caller[:64]}, "
                 f"but has reached {seat.name} with the certificate of {caller}"
@@ -117,9 +132,9 @@ class Host:
                 f"it is worker {hello.worker} of {hello.workers}, "
                 f"and has reached worker {seat.worker} of {seat.cluster.workers}"
             )
-        if caller in seat.cluster.clients and hello.client != caller:
+        if self._is_client(hello) and hello.client != caller:
             raise LinkError("it speaks for another client")
-        if not (caller in seat.cluster.clients and hello.save is None):
+        if not (self._is_client(hello) and hello.save is None):
             if hello.plan != model.plan_digest:
                 raise LinkError(f"it has another plan than {seat.name}, whose model is {model.digest[:16]}")
             if hello.save != model.digest:
@@ -133,7 +148,7 @@ class Host:
         """A client's control connection opens a conversation, and all others join one."""
         key, limits = (hello.client, hello.conversation), self._seat.cluster.limits
         if key not in self._attendants:
-            if hello.caller not in self._seat.cluster.clients or hello.purpose != "control":
+            if not self._may_open(hello):
                 raise LinkError("its conversation has ended")
             if self._forget_ended() >= limits.conversations:
                 raise LinkError(f"the limit of {limits.conversations} conversations has been reached")
@@ -144,7 +159,7 @@ class Host:
                 raise LinkError(
                     f"it has its limit of {limits.conversations_per_client} conversations already"
                 )
-            self._attendants[key] = Attendant(self._service, hello)
+            self._attendants[key] = self._attend(hello)
             self._attendants[key].start()
         return self._attendants[key]
 

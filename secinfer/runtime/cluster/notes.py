@@ -18,6 +18,7 @@ VERSION = 1
 
 LONGEST_GREETING = 4096  # bytes
 MOST_PIECES = 1 << 14  # of prepared material, for one client at one worker
+MOST_JOB_SAMPLES = 1 << 20  # of separate owners
 NONCE_BYTES = 16
 
 Piece: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -73,6 +74,7 @@ class Start(Note, frozen=True):
     """Every server knows of the conversation now. The client has these pieces, so no other is of use."""
 
     pieces: Pieces
+    terms: bytes | None = None  # a garbler's digest of the owners who will join
 
 
 class Started(Note, frozen=True):
@@ -116,6 +118,27 @@ class Done(Note, frozen=True):
 
 class Rest(Note, frozen=True):
     """The client has all that it asked for, so a server that is shutting down may go."""
+
+
+class Join(Note, frozen=True):
+    """An owner's first word to the garbler. One whose parts have no batch axis names no number of samples."""
+
+    terms: bytes
+    samples: Annotated[int, Meta(ge=1, le=MOST_JOB_SAMPLES)] | None
+
+
+class Meet(Note, frozen=True):
+    """Every owner has come, and is to join that conversation at the evaluator."""
+
+    conversation: Nonce
+    samples: Annotated[int, Meta(ge=1, le=MOST_JOB_SAMPLES)]
+    choice: bytes  # of labels, for each stretch of the plan
+
+
+class Finished(Note, frozen=True):
+    """The result's owner has every label of a job. The counters are those of all the parties."""
+
+    reports: Annotated[list[Done], Meta(min_length=1)]
 
 
 class MissingMaterial(LinkError):

@@ -44,14 +44,14 @@ class Remote:
         progress: Progress | None,
     ) -> None:
         identity, rank = cluster.identity(name, server=False), torchrun_rank(cluster)
-        patiently = partial(_patiently, deadline=time.monotonic() + wait)
+        waiting = partial(patiently, deadline=time.monotonic() + wait)
         self._workers, self._stock = cluster.workers, -(-stock // cluster.workers)
         if folder:
             saved = SavedModel(folder)
             self.model, self._held = saved.public, saved.held(CLIENT)
         else:
             seat = Seat(cluster, identity, rank or 0, None)
-            self.model, self._held = patiently(partial(fetch_model, seat)), {}
+            self.model, self._held = waiting(partial(fetch_model, seat)), {}
         self._seats = [
             Seat(cluster, identity, worker, self.model, [device])
             for worker in (range(cluster.workers) if rank is None else [rank])
@@ -69,7 +69,7 @@ class Remote:
         with ExitStack() as on_error:
             on_error.callback(self.close)
             for group in self._groups.values():
-                patiently(group.connect)
+                waiting(group.connect)
             self._ranks = None if rank is None else Ranks(identity)
             if self._ranks:
                 self._resources.callback(self._ranks.close)
@@ -149,7 +149,7 @@ def _release(resources: ExitStack, process: int) -> None:
         resources.close()
 
 
-def _patiently(attempt: Callable[[], Outcome], deadline: float) -> Outcome:
+def patiently(attempt: Callable[[], Outcome], deadline: float) -> Outcome:
     while True:
         try:
             return attempt()

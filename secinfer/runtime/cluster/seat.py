@@ -45,14 +45,14 @@ class Seat:
         if not 0 <= worker < cluster.workers:
             raise cluster.mistake("workers", f"is {cluster.workers}, so there is no worker {worker}")
         if model:
-            cluster.require_backend(model.backend)
+            cluster.require_model(model)
             self.backend = model.backend.on(devices)
         self.cluster, self.identity, self.name, self.worker = cluster, identity, identity.name, worker
         self._model = model
         self._memory, self._set_aside, self._estimates = total_memory(), list[int](), dict[int, int]()
         self._contexts = {
             server: identity.context([cluster.certificates[server]], server_side=False)
-            for server in cluster.servers
+            for server in cluster.addresses
         }
 
     @property

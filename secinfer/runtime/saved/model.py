@@ -14,7 +14,7 @@ from secinfer.backends.base import Backend
 from secinfer.errors import FormatError
 from secinfer.frontend.signature import Signature
 from secinfer.plan import codec
-from secinfer.plan.program import Plan
+from secinfer.plan.program import Input, Plan
 from secinfer.quant.encoding import Encoding
 from secinfer.runtime.saved.calls import Reader, SavedSignature
 
@@ -61,6 +61,14 @@ class PublicModel:
             )
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise FormatError(f"its manifest does not fit its backend or its plan: {error!r}") from error
+
+    @property
+    def argument_names(self) -> list[str]:
+        return [argument_name(step) for step in self.plan.inputs]
+
+
+def argument_name(step: Input) -> str:
+    return step.where.removeprefix("argument ").strip("'")
 
 
 def encode(

@@ -1,0 +1,1 @@
+"""Garbled deployments whose garbler, input owners and result owner are separate parties."""
