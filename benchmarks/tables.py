@@ -17,7 +17,7 @@ from secinfer import Garbled, Tabula
 from secinfer.backends.base import Backend
 from secinfer.backends.tabula.circuit import with_inner
 
-IMAGES = 1000
+IMAGES = 500
 ROWS, FEATURES, MORE_LAYERS = 1024, 16, 4
 
 

@@ -41,9 +41,9 @@ def test_the_server_works_on_the_card_and_only_hashes_on_the_cpu(monkeypatch, ca
     monkeypatch.setattr(_Side, "_run", _Side._run.__wrapped__)  # and in inference mode they cannot move
     sketch, backend = Sketch(rounds_at_random=True), secinfer.Tabula(preprocessing="dealer").on([str(CARD)])
     plan = CASES[case](sketch, RINGS["32-bit"])
-    held = backend.deal(plan, sketch.weights)["server"]
+    held = backend.deal(plan, sketch.weights)["server0"]
     with FakeTensorMode(allow_non_fake_inputs=True), Placement() as placement:
-        backend.server(plan, "server", held)(Void("server")).infer(1, ())
+        backend.server(plan, "server0", held)(Void("server0")).infer(1, ())
     ours = {name: devices for name, devices in placement.devices.items() if name.startswith("secinfer::")}
     assert ours["secinfer::conv"] == ours["secinfer::pack_bits"] == {CARD}
     on_the_cpu = {name for name, devices in ours.items() if devices != {CARD}}

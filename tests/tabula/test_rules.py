@@ -147,15 +147,15 @@ def secrets_of(gadget, shares):
     ids=["window", "digits", "lookup", "compact", "multiply", "select"],
 )
 def test_no_bit_of_a_mask_follows_from_what_one_party_drew_or_holds(gadget):
-    links = memory.connect(["client", "server"])
+    links = memory.connect(["client", "server0"])
 
     def side(name, peer):
-        pair, chosen = Pair(links[name], peer, name == "server"), []
+        pair, chosen = Pair(links[name], peer, name == "server0"), []
         choose = pair.choose
         pair.choose = lambda bits: chosen.append(bits.clone()) or choose(bits)
         return gadget.generate(pair, SAMPLES), chosen[0]
 
-    sides = together(lambda: side("client", "server"), lambda: side("server", "client"))
+    sides = together(lambda: side("client", "server0"), lambda: side("server0", "client"))
     shares = [material for material, _ in sides]
     secrets = secrets_of(gadget, shares)
     assert_uniform(secrets)
@@ -173,7 +173,7 @@ def test_an_index_is_opened_only_modulo_its_table_under_a_mask_that_neither_part
     talk = Conversation(Tabula(), plan, {})
     prepared = talk.prepare(1)
     talk.infer([torch.zeros(1, 4096, dtype=torch.int64)], prepared)
-    (up,), (down, _output) = (talk.links[name].online for name in ("client", "server"))
+    (up,), (down, _output) = (talk.links[name].online for name in ("client", "server0"))
     assert len(up) == len(down) == 4096  # two bytes a lookup
     for known in (0, *(own[0]["gadget.0/mask"] for own in prepared)):
         counts = torch.bincount((up.int() + down - known) & 255, minlength=256)
@@ -205,7 +205,7 @@ def test_messages_have_the_same_lengths_and_no_bias_whatever_the_secrets(backend
         talk = Conversation(backend, plan, weights)
         talk.infer(inputs)
         lengths.append([[*map(len, links.offline + links.online)] for links in talk.links.values()])
-        for name in ("client", "server"):
+        for name in ("client", "server0"):
             # The last message has the outputs. The first are ciphertexts, which have tests of their own.
             links = talk.links[name]
             for message in links.online[:-1] + links.offline[-40:] * (backend.preprocessing == "joint"):
@@ -225,7 +225,7 @@ def test_no_mask_serves_twice_and_torchs_seed_changes_nothing(backend):
             torch.manual_seed(0)
             talk.infer(inputs)
             messages.update(
-                bytes(x[:16].numpy()) for name in ("client", "server") for x in talk.links[name].online
+                bytes(x[:16].numpy()) for name in ("client", "server0") for x in talk.links[name].online
             )
     assert set(messages.values()) == {1}
 
@@ -253,7 +253,7 @@ def test_the_client_holds_no_weight_and_the_dealer_hears_nothing_online():
     assert len(shares.unique()) == len(shares)
     talk = Conversation(backend, plan, weights)
     prepared = talk.prepare(2)
-    talk.links["dealer"].links.close()
+    talk.links["server1"].links.close()
     assert not talk.infer([inputs[0][:2]], prepared).out_of_range.any()
 
 
@@ -280,12 +280,12 @@ def test_the_digests_key_is_fresh_and_comes_after_all_that_it_checks():
     talk, keys = Conversation(Tabula(), plan, weights), []
     for _ in range(2):
         talk.infer(inputs)
-        keys.append(talk.links["server"].online[-5])  # then two lookups, the zeroing and the outputs
+        keys.append(talk.links["server0"].online[-5])  # then two lookups, the zeroing and the outputs
     assert len(keys[0]) == 16
     assert not torch.equal(*keys)
 
 
-@pytest.mark.parametrize("broken", ["client", "server"])
+@pytest.mark.parametrize("broken", ["client", "server0"])
 @pytest.mark.parametrize("position", [0, 5, 17, -3])
 def test_a_message_cut_short_aborts(broken, position):
     plan, weights, inputs = network()
@@ -298,7 +298,7 @@ def test_a_message_cut_short_aborts(broken, position):
         talk.infer(inputs)
 
 
-@pytest.mark.parametrize("broken", ["client", "server"])
+@pytest.mark.parametrize("broken", ["client", "server0"])
 @pytest.mark.parametrize("position", [0, 3, 6])
 def test_a_damaged_transfer_message_aborts(broken, position):
     sketch = Sketch()

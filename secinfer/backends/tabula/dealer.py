@@ -21,7 +21,7 @@ from secinfer.net.links import Links
 from secinfer.ops.ring import Convolution
 from secinfer.plan.program import Linear, Weights
 
-DEALER = "dealer"
+DEALER = "server1"
 
 
 def mask_weights(circuit: Circuit, weights: Weights) -> dict[str, Weights]:

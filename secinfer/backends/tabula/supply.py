@@ -12,7 +12,7 @@ from secinfer.net.links import Links
 from secinfer.net.shaping import Network
 from secinfer.plan.program import Linear, Weights
 
-SERVER = "server"
+SERVER = "server0"
 
 
 class Supply(ABC):
