@@ -1,8 +1,8 @@
 """Served models: on separate hosts, under load, beside `launch="processes"`, and on several workers.
 
-python -m benchmarks.deployment [hosts | load | speed | torchrun | scaling ...]
+python -m benchmarks.deployment [hosts | owners | load | speed | torchrun | scaling ...]
 
-`hosts` and `scaling` put each party in a network namespace of its own, and so need root.
+`hosts`, `owners` and `scaling` put each party in a network namespace of its own, and so need root.
 """
 
 import socket
@@ -29,6 +29,7 @@ from benchmarks.table import Table
 from benchmarks.timing import timings
 from secinfer.backends import BACKENDS
 from secinfer.net.door import Address
+from secinfer.runtime.cluster.config import Ownership
 from secinfer.runtime.cluster.keygen import make_cluster
 from secinfer.runtime.saved.folder import SavedModel
 
@@ -97,6 +98,49 @@ def hosts(folder: Path) -> None:
                 "MB locally": f"{(cost.offline.bytes + cost.online.bytes) / 1e6:.1f}",
             }
         )
+
+
+def owners(folder: Path) -> None:
+    torch.set_num_threads(1)
+    local, images = resnet20("garbled", folder / "model")
+    with local:
+        expected = local(x := images[:1]).numpy()
+    roles = {
+        "alice": Ownership(inputs=["x[:, :2]"]),
+        "bob": Ownership(inputs=["x[:, 2:]"], trusts_garbler=True),
+        "carol": Ownership(result=True),
+    }
+    parts, table, (ours, theirs) = {"alice": [x[:, :2]], "bob": [x[:, 2:]], "carol": []}, Table(), Pipe()
+
+    def take_part(name: str) -> None:
+        secure = secinfer.connect(site.cluster, name)
+        if (y := secure(*parts[name], job="image")) is not None:
+            theirs.send((y.numpy(), secure.last_run))
+
+    def prepare() -> None:
+        with secinfer.connect(site.cluster, "garbler", model=site.folder / "garbler") as garbler:
+            garbler.prepare(1)
+
+    with Deployment(folder / "site", folder / "model", owners=roles) as site:
+        for name in site.servers:
+            site.serve(name)
+        for prepared in False, True:
+            if prepared:
+                site.fork("garbler-0", prepare).join()
+            for process in [site.fork(name, partial(take_part, name)) for name in roles]:
+                process.join()
+            if not ours.poll():
+                raise RuntimeError("The job failed.")
+            y, run = ours.recv()
+            table.row(
+                {
+                    "circuit": "prepared" if prepared else "garbled in the job",
+                    "namespaces": len(site.addresses),
+                    "largest difference from the local run": f"{np.abs(y - expected).max():.2g}",
+                    "seconds": f"{run.offline.seconds + run.online.seconds:.2f}",
+                    "MB": f"{(run.offline.bytes + run.online.bytes) / 1e6:.1f}",
+                }
+            )
 
 
 def load(folder: Path) -> None:
@@ -185,7 +229,7 @@ def scaling(folder: Path) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (hosts, load, speed, torchrun, scaling)}
+PARTS = {part.__name__: part for part in (hosts, owners, load, speed, torchrun, scaling)}
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:

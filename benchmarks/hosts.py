@@ -7,13 +7,15 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from secinfer.backends.garbled.joint import GARBLER
 from secinfer.cli.parties import serve
 from secinfer.net.door import Address
+from secinfer.runtime.cluster.config import Ownership
 from secinfer.runtime.cluster.keygen import make_cluster
 from secinfer.runtime.saved.folder import SavedModel
 
@@ -81,17 +83,31 @@ class Hosts(ExitStack):
 
 
 class Deployment(Hosts):
-    """A host for the client and for each worker of each server. Each has only its own role's file."""
+    """A host for the client or each owner, and for each worker of each server, with only its role's file."""
 
-    def __init__(self, folder: Path, model: Path, workers: int = 1, mbit: int | None = None) -> None:
-        backend = SavedModel(model).public.backend
-        self.servers = backend.servers
+    def __init__(
+        self,
+        folder: Path,
+        model: Path,
+        workers: int = 1,
+        mbit: int | None = None,
+        owners: Mapping[str, Ownership] | None = None,
+    ) -> None:
+        public = SavedModel(model).public
+        backend = public.backend
+        self.servers = (*backend.servers, GARBLER) if owners else backend.servers
         super().__init__(
-            ["client", *(f"{name}-{at}" for name in self.servers for at in range(workers))], mbit
+            [*(owners or ["client"]), *(f"{name}-{at}" for name in self.servers for at in range(workers))],
+            mbit,
         )
         self.folder = folder
         self.cluster = make_cluster(
-            folder, backend.name, {x: Address(x, 1) for x in self.servers}, workers=workers
+            folder,
+            backend.name,
+            {x: Address(x, 1) for x in self.servers},
+            workers=workers,
+            owners=owners,
+            digest=public.digest,
         )
         for name in self.servers:
             addresses = [f"{self.addresses[f'{name}-{at}']}:{PORT}" for at in range(workers)]
@@ -99,7 +115,7 @@ class Deployment(Hosts):
         for name in ("client", *self.servers):
             (folder / name).mkdir()
             for path in model.iterdir():
-                if path.stem in ("secinfer", "plan", name):
+                if path.stem in ("secinfer", "plan", "client" if name == GARBLER else name):
                     shutil.copy(path, folder / name)
 
     def serve(self, name: str, worker: int = 0) -> BaseProcess:

@@ -60,7 +60,7 @@ def divide(model: PublicModel, owners: Mapping[str, Ownership], mistake: Mistake
 
     def show(argument: int, element: Tensor) -> str:
         slot = slots[argument]
-        place = torch.unravel_index(element, slot.shape) if slot.shape and math.prod(slot.shape) else ()
+        place = torch.unravel_index(element, slot.shape) if slot.shape and all(slot.shape) else ()
         axes = [":" if slot.batch and slot.batch.axis == at else str(int(x)) for at, x in enumerate(place)]
         return f"{names[argument]}[{', '.join(axes)}]" if axes else names[argument]
 
