@@ -3,7 +3,7 @@
 
 #include "isa/kernels.h"
 
-SECINFER_BEGIN_TARGET("avx512f,avx512vnni")
+SECINFER_BEGIN_TARGET("avx512f,avx512bw,avx512vnni")
 #include "kernels/digit_conv.h"
 
 namespace secinfer {

@@ -52,15 +52,25 @@ class Remainder {
   const float inverse_;
 };
 
-// The compiler vectorises this for the instruction set.
-inline void add_digits(const uint8_t* to, const uint8_t* x, uint16_t factor, uint16_t prime, int64_t count,
-                       uint8_t* out) {
-  const uint16_t reciprocal = (1 << 16) / prime;
-  for (int64_t at = 0; at < count; ++at) {
-    const uint16_t sum = to[at] + factor * x[at], quotient = uint32_t{sum} * reciprocal >> 16;
-    const uint8_t rest = sum - quotient * prime, less = rest - prime;
-    out[at] = less < rest ? less : rest;
-  }
+// Shoup's product: a byte times factor / prime, in 8 binary places, gives a quotient that is at most one
+// short. The factor may be secret, so it is not divided.
+template <int kBytes>
+void add_digits(const uint8_t* to, const uint8_t* x, uint16_t factor, uint16_t prime, int64_t count,
+                uint8_t* out) {
+  using Bytes = Vector<uint8_t, kBytes>;
+  using Pairs = Vector<uint16_t, kBytes>;
+  const uint16_t ratio = uint64_t{factor} * (0xffffffffU / prime + 1) >> 24;
+  const auto wrap = [&](Bytes sum) {
+    const Bytes less = sum - static_cast<uint8_t>(prime);
+    return less < sum ? less : sum;
+  };
+  const auto times_factor = [&](Pairs bytes) { return bytes * factor - (bytes * ratio >> 8) * prime; };
+  const auto add = [&](Bytes sum, Pairs pairs) {
+    return wrap(sum + wrap(Bytes(times_factor(pairs & 0xff) | times_factor(pairs >> 8) << 8)));
+  };
+  int64_t at = 0;
+  for (; at + kBytes <= count; at += kBytes) store(out + at, add(load<Bytes>(to + at), load<Pairs>(x + at)));
+  for (; at < count; ++at) out[at] = add(Bytes{to[at]}, Pairs{x[at]})[0];
 }
 
 // What one output pixel reads, end to end, with zeros for padding.
@@ -143,7 +153,7 @@ void convolve_digits(const DigitConvJob& job, Span rows, int64_t group, uint8_t*
 }
 
 template <class Dot>
-constexpr DigitKernels kDigitKernels{convolve_digits<Dot>, add_digits};
+constexpr DigitKernels kDigitKernels{convolve_digits<Dot>, add_digits<sizeof(typename Dot::V)>};
 
 }  // namespace
 }  // namespace secinfer

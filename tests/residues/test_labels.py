@@ -65,7 +65,7 @@ def test_a_sum_that_could_overflow_is_refused():
 def test_every_product_of_digits(name):
     moduli = torch.tensor([[p] for p in PRIMES for _ in range(p)], dtype=torch.uint8)
     factors = torch.tensor([[p - 1, factor] for p in PRIMES for factor in range(p)], dtype=torch.uint8)
-    short = torch.arange(131, dtype=torch.uint8) % moduli
+    short = torch.arange(259).to(torch.uint8).repeat(len(moduli), 1)
     x = short.flip(1).repeat(1, 3)
     with instruction_set(name):
         total = combine([x, short], factors, moduli, torch.empty_like(x))
