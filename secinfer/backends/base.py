@@ -116,7 +116,4 @@ class Backend(ABC):
 
     def prepared_bytes(self, plan: Plan) -> dict[str, int]:
         """What each party stores for a prepared sample. Only a backend that knows is asked to prepare."""
-        raise SecinferError(
-            f"The {self.name} backend cannot prepare ahead of time: each call does its own offline phase. "
-            "Call the module directly, or use backend='garbled'."
-        )
+        raise SecinferError(f"The {self.name} backend cannot prepare: each call does its own offline phase.")

@@ -140,6 +140,22 @@ def test_a_server_cannot_change_its_part_of_a_seed_once_it_has_committed(monkeyp
     assert all("seeds do not agree with server1" in str(outcomes[f"server{party}"]) for party in (0, 2, 3))
 
 
+def test_a_server_cannot_commit_to_another_part_for_one_peer(monkeypatch, model, cluster):
+    """The two that it treats alike find out from the third's echo."""
+    swap = quad.QuadProtocol._swap
+
+    def equivocate(protocol, links, sends, *, offline):
+        if links.name == "server1" and len(sends[P2]) == len(
+            [g for g in protocol.groups if {P1, P2} <= {*g}]
+        ):
+            sends = {**sends, P2: [commitment ^ 1 for commitment in sends[P2]]}
+        return swap(protocol, links, sends, offline=offline)
+
+    monkeypatch.setattr(quad.QuadProtocol, "_swap", equivocate)
+    outcomes = cluster.attempt(model[2])
+    assert all("seeds do not agree with server2" in str(outcomes[f"server{party}"]) for party in (0, 3))
+
+
 def test_a_server_that_learns_the_verdict_early_cannot_mend_it(monkeypatch, model, cluster):
     """After an error, P1 finishes with P0 first, and then gives the others a word that makes the sum zero."""
     verify = quad.QuadProtocol.verify
