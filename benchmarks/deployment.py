@@ -137,7 +137,6 @@ def owners(folder: Path) -> None:
                     "circuit": "prepared" if prepared else "garbled in the job",
                     "namespaces": len(site.addresses),
                     "largest difference from the local run": f"{np.abs(y - expected).max():.2g}",
-                    "seconds": f"{run.offline.seconds + run.online.seconds:.2f}",
                     "MB": f"{(run.offline.bytes + run.online.bytes) / 1e6:.1f}",
                 }
             )

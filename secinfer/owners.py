@@ -1,6 +1,7 @@
 """The module that `secinfer.connect` returns to an owner of part of the input, or of the result."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NoReturn
 
 from torch import Tensor
@@ -20,7 +21,7 @@ class OwnerModule(SecureModule):
     """Call it with this owner's parts, in the cluster file's order, and with `job=`.
 
     The call meets the other owners' calls that name the same job. It returns the model's result to the
-    result's owner, and None to the others.
+    result's owner, and None to the others. If no part has a batch axis, `samples=` says how many they serve.
     """
 
     def __init__(self, plans: Plans, owner: Owner, description: str) -> None:
@@ -47,6 +48,9 @@ class OwnerModule(SecureModule):
                 "An owner's call needs job=, a name that all the owners give to this batch, so that parts "
                 "of different batches are never put together."
             )
+        # Each sample is a query on this owner's part, so the other owners alone may not say how many.
+        repeated = owner.parts and owner.model.signature.batched and not self._signature.batched
+        samples = kwargs.pop("samples", 1) if repeated else 1
         if not self._signature.matches(args, kwargs):
             texts = " and ".join(part.text for part in owner.parts)
             wanted = f"{texts}, by position, as {Reader.of(self._signature)}" if texts else "no input"
@@ -55,10 +59,11 @@ class OwnerModule(SecureModule):
                 f"{owner.name} supplies {wanted}. The call has ({', '.join([*given, *kwargs])})."
             )
         rows = self._signature.flatten(args, kwargs)
-        samples = len(rows[0]) if self._signature.batched else None
-        if samples is not None and not 1 <= samples <= MOST_JOB_SAMPLES:
-            raise ValueError(f"A job has from 1 to {MOST_JOB_SAMPLES:,} samples, not {samples:,}.")
-        result, self.last_run = owner.take_part(job, self._encoding.encode(rows), samples)
+        samples = len(rows[0]) if self._signature.batched else samples
+        if not (isinstance(samples, Integral) and 1 <= int(samples) <= MOST_JOB_SAMPLES):
+            raise ValueError(f"A job has from 1 to {MOST_JOB_SAMPLES:,} samples, not {samples!r}.")
+        integers = [x.expand(int(samples), -1) for x in self._encoding.encode(rows)]
+        result, self.last_run = owner.take_part(job, integers)
         device = args[0].device if args else "cpu"
         return deliver(result, self._encoding, self._signature, device) if result else None
 

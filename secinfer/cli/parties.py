@@ -108,6 +108,9 @@ def infer(
     ] = None,
     name: Name = CLIENT,
     job: Annotated[str | None, typer.Option(help="For an owner: the name that all give this batch.")] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=1, help="For an owner whose parts have no batch axis: the batch's size.")
+    ] = None,
     model: ClientModel = None,
     device: Device = "cpu",
     wait: Wait = 5.0,
@@ -122,6 +125,9 @@ def infer(
     ):
         if bool(given) != bool(needed):
             raise ValueError(f"By its role in {cluster}, {name} {'needs' if needed else 'takes no'} {what}.")
+    if samples and not owner:
+        raise ValueError(f"--samples is for an owner, which {name} is not.")
+    extras = {key: x for key, x in {"job": job, "samples": samples}.items() if x}
     if out and out.suffix not in (".npy", ".npz"):
         raise ValueError(f"--out must end in .npy or .npz, unlike {out}.")
     archive = out is not None and out.suffix == ".npz"
@@ -144,7 +150,7 @@ def infer(
             raise ValueError(
                 f"The model's batch is fixed, and {data} holds {len(calls)} of them. Give each a job."
             )
-        results = [secure(*args, **kwargs, **({"job": job} if owner else {})) for args, kwargs in calls]
+        results = [secure(*args, **kwargs, **extras) for args, kwargs in calls]
         if file:
             write_results(file, results, archive=archive)
     if file:

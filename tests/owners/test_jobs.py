@@ -52,11 +52,14 @@ class Shifted(nn.Module):
         return {"sum": x + shift, "rectified": (x - shift).relu()}
 
 
-def test_an_argument_with_no_batch_axis_serves_every_sample(site, tmp_path):
+def test_an_argument_with_no_batch_axis_serves_as_many_samples_as_its_owner_says(site, tmp_path):
     x, shift = noise(8, 3), noise(3, seed=1)
     (local := secinfer.compile(Shifted(), (x, shift), backend="garbled")).save(tmp_path / "shifted")
     owners = {"alice": Ownership(inputs=["x"]), "bob": Ownership(inputs=["shift"], result=True)}
-    y = site(model=tmp_path / "shifted", owners=owners).run({"alice": (x[:5],), "bob": (shift,)})["bob"]
+    servers = site(model=tmp_path / "shifted", owners=owners)
+    assert_all_fail(servers.run({"alice": (x[:5],), "bob": (shift,)}), "bob has 1 sample(s)")
+    servers.submit("alice", x[:5])
+    y = servers.connect("bob")(shift, job="job", samples=5)
     torch.testing.assert_close(y, local.simulate(x[:5], shift), rtol=0, atol=0)
 
 

@@ -121,7 +121,7 @@ class Rest(Note, frozen=True):
 
 
 class Join(Note, frozen=True):
-    """An owner's first word to the garbler. One whose parts have no batch axis names no number of samples."""
+    """An owner's first word to the garbler. One that supplies nothing names no number of samples."""
 
     terms: bytes
     samples: Annotated[int, Meta(ge=1, le=MOST_JOB_SAMPLES)] | None

@@ -166,8 +166,8 @@ class _Job(_WithOwners):
         joins = {owner: notes.decode(owner, self.watch.hear(owner), Join) for owner in self._owners}
         for owner, join in joins.items():
             self._require_terms(owner, join.terms)
-        sizes = {x: joins[x].samples for x in self._terms.roles.supplies if joins[x].samples}
+        sizes = {x: joins[x].samples or 0 for x in self._terms.roles.supplies}
         if len(set(sizes.values())) > 1:
             listed = ", ".join(f"{owner} has {size} sample(s)" for owner, size in sizes.items())
             raise LinkError(f"the owners' batches differ: {listed}")
-        return next(iter(sizes.values()), None) or 1
+        return max(1, *sizes.values())

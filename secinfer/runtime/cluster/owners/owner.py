@@ -46,10 +46,9 @@ class Owner:
 
         self._circuit = circuit
 
-    def take_part(
-        self, job: str, integers: Sequence[Tensor], samples: int | None
-    ) -> tuple[Result | None, Run]:
-        """`integers` has the rows of each part. If `samples` is None, its one row serves every sample."""
+    def take_part(self, job: str, integers: Sequence[Tensor]) -> tuple[Result | None, Run]:
+        """`integers` has a [samples, size] tensor for each of this owner's parts."""
+        samples = len(integers[0]) if integers else None
         name = hashlib.sha256(job.encode()).digest()[: notes.NONCE_BYTES]
         seat = self._seats[int.from_bytes(name) % len(self._seats)]
         conversation = patiently(partial(self._call_garbler, seat, name), time.monotonic() + self._wait)
@@ -61,7 +60,7 @@ class Owner:
                 raise ProtocolAbort(f"{GARBLER} announced {meet.samples} samples in place of {samples}")
             began = time.perf_counter()
             seat.call(watch, [EVALUATOR], GARBLER, meet.conversation)
-            results = self._run(conversation, meet, [x.expand(meet.samples, -1) for x in integers])
+            results = self._run(conversation, meet, integers)
             reports = notes.decode(GARBLER, watch.hear(GARBLER), Finished).reports
             run = Run.measured([done.meter() for done in reports], time.perf_counter() - began)
             with suppress(SecinferError):  # the job is done, and this waits for the garbler's farewell
