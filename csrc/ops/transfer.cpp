@@ -149,10 +149,9 @@ void store_pads(const Block* inner, const Block* outer, int64_t count, int64_t s
 void hash_tile(const Hashing& job, int64_t first, int64_t count) {
   const auto encrypt = instruction_set().crypto.encrypt;
   const int64_t padded = divide_up(count, kEncryptedBlocks) * kEncryptedBlocks;
-  Block inner[kHashedKeys], outer[kHashedKeys];
+  Block inner[kHashedKeys] = {}, outer[kHashedKeys];
   for (int64_t i = 0; i < count; ++i)
     inner[i] = load<Block>(job.keys + (first + i) * kBlockBytes) ^ job.offset;
-  for (int64_t i = count; i < padded; ++i) inner[i] = Block{};
   encrypt(job.round_keys, inner, padded);
   for (int64_t done = 0; done < job.pad_bytes; done += kBlockBytes) {
     Block tweak{static_cast<uint64_t>(first * job.pad_bytes + done), 0};
