@@ -38,8 +38,13 @@ class Quantization(ABC):
         if self.fixed:
             return Quantized(seen.graph, ranges, self.fixed, target)
         scales, sharp = earlier.scales if earlier else None, replace(target, short_index=None)
-        if index is None or not (index.bits or index.keeps_value):
+        if index is None:
             return self.search(seen, ranges, sharp, scales)
+        # A run draws differently from the simulation, and the fewer the outputs, the more its error varies.
+        outputs = min((y.numel() for y in seen.expected), default=1)
+        accepted = target.tolerance * min(_ACCEPT, max(_BESIDE_BLUR, 1 / (1 + 4 / math.sqrt(outputs or 1))))
+        if not (index.bits or index.keeps_value):
+            return self.search(seen, ranges, replace(sharp, tolerance=accepted / _ACCEPT), scales)
         sharp = replace(sharp, tolerance=target.tolerance * _BESIDE_BLUR)
         best = self.search(seen, ranges, sharp, scales)
 
@@ -52,7 +57,7 @@ class Quantization(ABC):
         before = earlier and earlier.target.short_index
         bits = max(_SHORTEST_INDEX, target.tolerance_bits + ranges.headroom, (before and before.bits) or 0)
         while bits < target.widest:
-            if (error := (quantized := with_index(bits)).error(seen)) <= _ACCEPT * target.tolerance:
+            if (error := (quantized := with_index(bits)).error(seen)) <= accepted:
                 return quantized
             # One more bit takes off three quarters of the error at most.
             bits += max(1, math.ceil(math.log(min(error / target.tolerance, 256), 4)))
