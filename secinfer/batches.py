@@ -1,11 +1,12 @@
 """Reads the forms that calibration data comes in."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.export import ExportedProgram
+
+from secinfer.frontend.declared import positional_names
 
 
 class Call(NamedTuple):
@@ -36,10 +37,8 @@ def _without_labels(batch: tuple[Any, ...], model: nn.Module | ExportedProgram) 
     """A DataLoader's batches end in labels, for which the model has no parameter."""
     if isinstance(model, ExportedProgram):
         return batch
-    parameters = inspect.signature(model.forward).parameters.values()
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-        return batch
-    return batch[: sum(parameter.kind < parameter.VAR_POSITIONAL for parameter in parameters)]
+    names, takes_more = positional_names(model)
+    return batch if takes_more else batch[: len(names)]
 
 
 def _expected(found: object) -> str:

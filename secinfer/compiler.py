@@ -2,7 +2,9 @@
 
 import copy
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -13,6 +15,7 @@ from torch.export.passes import move_to_device_pass
 from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.batches import read_batches
+from secinfer.frontend.onnx import read_onnx
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import DeviceName, find_devices
@@ -26,7 +29,7 @@ _MOST_HEADROOM = 32
 
 
 def compile(
-    model: nn.Module | ExportedProgram,
+    model: nn.Module | ExportedProgram | str | os.PathLike[str],
     calibration: Any = None,
     *,
     backend: str | Backend = "trio",
@@ -42,7 +45,7 @@ def compile(
     """Return a module that runs `model` under secure computation, with every party on this machine.
 
     Args:
-        model: A module in eval mode, or an exported program. It is copied, and left unchanged.
+        model: A module in eval mode or an exported program, which is copied, or the path of an ONNX file.
         calibration: Typical inputs: a tensor, a tuple or dict of tensors, or an iterable of such batches.
             Without it, calls calibrate on their own inputs, which is only for trying things out.
         backend: A protocol's name, or an object such as `Trio(...)` that sets its options.
@@ -55,8 +58,10 @@ def compile(
         launch: "processes" gives each party a process of its own, linked by TLS on loopback.
         network: Delays and throttles the links to match it. Automatic choices take it into account.
     """
-    if not isinstance(model, nn.Module | ExportedProgram):
-        raise TypeError(f"model must be an nn.Module or an ExportedProgram, not {type(model).__name__}.")
+    if not isinstance(model, nn.Module | ExportedProgram | str | os.PathLike):
+        raise TypeError(
+            f"model must be an nn.Module, an ExportedProgram or a path, not {type(model).__name__}."
+        )
     if not isinstance(backend, Backend):
         backend = BACKENDS[_one_of("backend", backend, list(BACKENDS))]()
     quant = ScaleQuant() if quant is None else quant
@@ -74,9 +79,10 @@ def compile(
         backend = backend.over(network)
     devices = [str(found) for found in find_devices(device)]
 
+    model = read_onnx(Path(model)) if isinstance(model, str | os.PathLike) else _snapshot(model)
     session = Session(backend.on(devices), launch, network)
     specializer = Specializer(
-        _snapshot(model),
+        model,
         argmax=output == "argmax",
         quant=quant,
         headroom=headroom,

@@ -12,6 +12,7 @@ import torch
 import typer
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.utils._pytree import tree_flatten
 
 import secinfer
 from secinfer.backends import BACKENDS
@@ -19,6 +20,8 @@ from secinfer.backends.base import Backend
 from secinfer.cli.arrays import read_calls
 from secinfer.cli.terminal import progress
 from secinfer.errors import FormatError, ResourceError
+from secinfer.frontend.declared import DeclaredModel
+from secinfer.frontend.onnx import read_onnx
 from secinfer.frontend.signature import BatchAxis, Slot, Structure
 from secinfer.ops.devices import find_devices
 from secinfer.ops.library import instruction_sets
@@ -34,7 +37,12 @@ BackendOptions = Annotated[
 
 
 def compile(
-    model: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="From torch.export.save.")],
+    model: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help="A .onnx file, or a .pt2 file from torch.export.save."
+        ),
+    ],
     calibration: Annotated[
         Path,
         typer.Option(exists=True, dir_okay=False, metavar="DATA", help="Typical inputs, as .npy or .npz."),
@@ -53,13 +61,13 @@ def compile(
         tuple[float, float] | None, typer.Option(metavar="RTT_MS MBIT", help="The links to optimise for.")
     ] = None,
 ) -> None:
-    """Compile a .pt2 model, and save the public plan and each role's weights.
+    """Compile a .onnx or .pt2 model, and save the public plan and each role's weights.
 
     A .pt2 file can hold code, so compile only your own.
     """
     chosen = make_backend(backend, options)
     with progress("Compiling"):
-        program = _read_program(model)
+        program = read_onnx(model) if model.suffix.lower() == ".onnx" else _read_program(model)
         secure = secinfer.compile(
             program,
             read_calls(calibration, *_arguments_of(program)),
@@ -124,8 +132,16 @@ def _read_program(path: Path) -> ExportedProgram:
         raise FormatError(f"{path} cannot be loaded as a model from torch.export.save: {error}") from error
 
 
-def _arguments_of(program: ExportedProgram) -> tuple[Structure, list[str]]:
+def _arguments_of(program: ExportedProgram | DeclaredModel) -> tuple[Structure, list[str]]:
     """The program's arguments, and its tensors' names. A dynamic axis counts as a batch."""
+    if isinstance(program, DeclaredModel):
+        slots = []
+        for name, declared in program.inputs.items():
+            shape = (0,) if declared.shape is None else tuple(size or 0 for size in declared.shape)
+            slots.append(
+                Slot(shape, declared.dtype, BatchAxis(0) if 0 in shape or name in program.single else None)
+            )
+        return Structure(tree_flatten((tuple(slots), {}))[1], tuple(slots)), list(program.inputs)
     nodes = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     leaves, names = [], []
     for node in (node for node, spec in nodes if spec.kind == InputKind.USER_INPUT):

@@ -1,6 +1,5 @@
 """The example call: its possible batch axes, and copies of it at other batch sizes."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
+from secinfer.frontend.declared import positional_names
 from secinfer.frontend.signature import CONSTANT_TYPES, BatchAxis, Slot, Structure
 
 
@@ -35,6 +35,10 @@ class Call:
 
     def unbatched(self) -> Structure:
         return self._with_axes([None] * len(self._tensors))
+
+    def batched_first(self, names: Sequence[str]) -> Structure:
+        """With a batch along the first axis of those arguments."""
+        return self._with_axes([0 if name in names else None for name in self.names])
 
     def batched(self) -> Iterator[Structure]:
         """A guess at all the batch axes for each axis of the first tensor that has any, likeliest first."""
@@ -111,7 +115,6 @@ def _name(model: nn.Module, path: Sequence[Any]) -> str:
     if group.idx == 1:
         name = argument.key
     else:
-        parameters = inspect.signature(model.forward).parameters.values()
-        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        named, _ = positional_names(model)
         name = named[argument.idx] if argument.idx < len(named) else f"args[{argument.idx}]"
     return f"{name}{keystr(tuple(rest))}"

@@ -46,9 +46,11 @@ class ExportFailure(Exception):
         self.problems = problems
 
 
-def refuse(problems: Iterable[str], cause: BaseException | None = None) -> NoReturn:
+def refuse(
+    problems: Iterable[str], cause: BaseException | None = None, guide: str = "docs/operations.md"
+) -> NoReturn:
     lines = "".join(f"\n  - {problem}" for problem in dict.fromkeys(problems))
-    advice = "Change these places, or move them outside the compiled model. See docs/operations.md."
+    advice = f"Change these places, or move them outside the compiled model. See {guide}."
     raise UnsupportedModelError(f"The model cannot run securely:{lines}\n{advice}") from cause
 
 
@@ -75,6 +77,8 @@ def run(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -> An
     try:
         with torch.random.fork_rng(devices=[]), _quiet(), Substitutes():
             return model(*args, **kwargs)
+    except UnsupportedModelError:
+        raise
     except Exception as error:
         if isinstance(error, IndexError) and "out of range in self" in str(error):
             raise RangeError("A token id or a position is outside the model's embedding table.") from error

@@ -15,6 +15,8 @@ from torch import fx, nn
 from torch.fx.traceback import annotate
 from torch.overrides import TorchFunctionMode
 
+from secinfer.frontend.declared import Labelled
+
 _ANNOTATION = "secinfer"
 _GENERATED = "<eval_with_key>"  # the file name of code that torch.fx writes
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
@@ -41,6 +43,7 @@ class Locator(TorchFunctionMode):
         super().__init__()
         self._model_name = type(model).__name__
         self._paths = {id(module): path for path, module in model.named_modules()}
+        self._labels = {path: x.label for path, x in model.named_modules() if isinstance(x, Labelled)}
 
     def __torch_function__(
         self,
@@ -81,6 +84,8 @@ class Locator(TorchFunctionMode):
         return self._place(path or "", lines)
 
     def _place(self, path: str, lines: Sequence[_Line]) -> Place:
+        if path in self._labels:
+            return Place(path, self._labels[path])
         name = path or self._model_name
         users = [line for line in lines if not line[0].startswith((_OWN_FOLDER, _TORCH_FOLDER, _GENERATED))]
         # A model made only of torch's layers has no line of its own, so point into the layer.

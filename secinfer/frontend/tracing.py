@@ -16,6 +16,7 @@ from secinfer.frontend.batch import prove
 from secinfer.frontend.builder import Builder, Refusal, View
 from secinfer.frontend.call import Call
 from secinfer.frontend.capture import Capture, ExportFailure, agree, capture, refuse, run, scratch_copy
+from secinfer.frontend.declared import DeclaredModel
 from secinfer.frontend.evaluate import evaluate_graph
 from secinfer.frontend.exported import Exported
 from secinfer.frontend.fold import fold
@@ -41,6 +42,12 @@ def trace(
     with _EXPORT_LOCK, torch.inference_mode(False), torch.no_grad():
         module = model.module() if isinstance(model, ExportedProgram) else model
         tracer = _Tracer(module, tuple(args), dict(kwargs), argmax)
+        if isinstance(model, DeclaredModel):
+            given = model.bind(args, kwargs, any_batch=True)
+            if model.single:
+                return tracer.each_sample(model.single, len(given[model.single[0]]))
+            if model.is_fixed:
+                return tracer.whole_call()
         for arguments in tracer.call.batched():
             if traced := tracer.per_sample(arguments):
                 if traced.signature.matches(args, kwargs):
@@ -77,13 +84,31 @@ class _Tracer:
         return self._finish(builder, outputs, replace(signature, excluded=frozenset(excluded)))
 
     def whole_call(self) -> Traced:
-        arguments = self.call.unbatched()
+        return self._finish(*self._lower_once(self.call.unbatched()))
+
+    def each_sample(self, names: Sequence[str], samples: int) -> Traced:
+        """For a model that takes a batch of one in those arguments. The samples' results go end to end."""
+        builder, outputs, signature = self._lower_once(self.call.batched_first(names))
+        slots = signature.results.slots
+        has_scalar = not all(slot.shape for slot in slots)  # which gets an axis only for several samples
+        if has_scalar and samples == 1:
+            return self.whole_call()
+        shapes = [slot.shape or (1,) for slot in slots]
+        slots = [Slot(x, slot.dtype, BatchAxis(0, inner=x[0])) for slot, x in zip(slots, shapes, strict=True)]
+        excluded = frozenset([1] if has_scalar else [])
+        return self._finish(
+            builder, outputs, Signature(signature.arguments, signature.results.with_slots(slots), excluded)
+        )
+
+    def _lower_once(self, arguments: Structure) -> tuple[Builder, list[View], Signature]:
+        """With every size fixed, and one sample along any batch axis."""
+        fixed = arguments.with_slots([replace(slot, batch=None) for slot in arguments.slots])
         try:
-            captured = capture(scratch_copy(self._model), arguments, self.call.resized(arguments, 1))
+            captured = capture(scratch_copy(self._model), fixed, self.call.resized(arguments, 1))
         except ExportFailure as failure:
             refuse(failure.problems, failure.__cause__)
         exported = Exported(captured.program)
-        return self._finish(*self._lower(captured, exported, arguments, [None] * len(exported.outputs)))
+        return self._lower(captured, exported, arguments, [None] * len(exported.outputs))
 
     def _is_promising(self, model: nn.Module, arguments: Structure) -> bool:
         """Whether the results grow along with these axes. It spares the slow export of an image's height."""
