@@ -73,7 +73,10 @@ def on_loopback(folder: Path, workers: int = 1) -> Iterator[tuple[Path, list[sub
 
 
 def launcher(workers: int) -> list[Any]:
-    torchrun = f"-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node {workers}"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        torchrun = (
+            f"-m torch.distributed.run --master-port {free.getsockname()[1]} --nproc-per-node {workers}"
+        )
     return [sys.executable, *(torchrun.split() if workers > 1 else ()), "-m", "secinfer"]
 
 

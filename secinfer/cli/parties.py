@@ -8,17 +8,22 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 import secinfer
 from secinfer.backends.base import CLIENT
 from secinfer.batches import Call
 from secinfer.cli.arrays import read_calls, replacing, write_results
 from secinfer.cli.terminal import progress, start_log
+from secinfer.errors import RangeError
+from secinfer.module import SecureModule
 from secinfer.ops.devices import find_devices
 from secinfer.owners import OwnerModule
+from secinfer.quant.encoding import name_samples
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.owners.hosts import host_for
 from secinfer.runtime.cluster.ranks import torchrun_rank
@@ -150,13 +155,37 @@ def infer(
             raise ValueError(
                 f"The model's batch is fixed, and {data} holds {len(calls)} of them. Give each a job."
             )
-        results = [secure(*args, **kwargs, **extras) for args, kwargs in calls]
+        results, overflowed = _call_all(secure, calls, extras)
         if file:
             write_results(file, results, archive=archive)
+    if overflowed:
+        raise RangeError(
+            f"An activation left its declared range in {name_samples(overflowed)}. The results were written, "
+            "with zeros for those. Calibrate on data like this, or raise --headroom."
+        )
     if file:
         typer.echo(f"Wrote {out}. The last call's cost was {secure.last_run}")
     elif owner:
         typer.echo(f"The result's owner has job {job}. Its cost was {secure.last_run}")
+
+
+def _call_all(secure: SecureModule, calls: list[Call], extras: dict[str, Any]) -> tuple[list[Any], list[int]]:
+    """The results, and the samples that overflowed. Stopping at one would show the servers its range bit."""
+    results, overflowed = [], list[int]()
+    for at, (args, kwargs) in enumerate(calls):
+        try:
+            results.append(secure(*args, **kwargs, **extras))
+        except RangeError as error:
+            rows = error.samples
+            if len(calls) > 1:  # a fixed batch is one sample to the protocol
+                size = len(next(x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)))
+                rows = list(range(at * size, (at + 1) * size))
+                error.args = (str(error).replace(name_samples([0]), name_samples(rows)),)
+            if error.output is None:
+                raise
+            results.append(error.output)
+            overflowed += rows
+    return results, overflowed
 
 
 def _own(device: str) -> str:

@@ -73,10 +73,10 @@ def init(
             )
         )
     )
-    start = "secinfer" if workers == 1 else f"torchrun --standalone --nproc-per-node {workers} -m secinfer"
     typer.echo(f"Wrote {path}. Start each server:")
     for name in servers:
-        typer.echo(f"  {start} serve {path} --as {name}{'' if model else ' --model FOLDER'}")
+        for which in [f" --worker {worker}" for worker in range(workers)] if workers > 1 else [""]:
+            typer.echo(f"  secinfer serve {path} --as {name}{which}{'' if model else ' --model FOLDER'}")
     if owners:
         typer.echo("Then run each owner, side by side:")
     for name, owner in owners.items():

@@ -187,9 +187,9 @@ class Watch:
                 control.heard = time.monotonic()
                 if kind == FAREWELL:
                     self.fail(Farewell(peer, note))
-                elif len(control.inbox) == MOST_NOTES:
+                elif kind == NOTE and len(control.inbox) == MOST_NOTES:
                     self.fail(ProtocolAbort(f"{peer} sent more than {MOST_NOTES} notes ahead of their turn"))
-                elif kind != HEARTBEAT:
+                elif kind == NOTE:
                     control.inbox.append(note)
                     self._changed.notify_all()
         except OSError as error:

@@ -1,6 +1,6 @@
 """The translation between real numbers and a plan's integers. It is public, and holds no weight."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,16 @@ _PIECE_ELEMENTS = 1 << 18
 class Encoding:
     inputs: Sequence[tuple[Input, float, Range]]  # each with its unit and its declared range
     output_units: Sequence[float]
+    calibrated: Collection[Input] = ()  # those whose range is a multiple of one calibration value
+
+    def public_ranges(self) -> list[Range]:
+        """A calibrated range would give that value away, so it widens to all that the plan is proven for."""
+
+        def widest(step: Input, unit: float) -> Range:
+            unit *= 1 - 2.0**-40  # so that neither end rounds outwards
+            return (step.low - 0.5) * unit, (step.low + (1 << step.bits) - 0.5) * unit
+
+        return [widest(step, unit) if step in self.calibrated else given for step, unit, given in self.inputs]
 
     def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Raises RangeError, so that nothing is sent, if an input is outside its declared range."""

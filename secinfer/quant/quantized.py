@@ -40,4 +40,9 @@ class Quantized:
             for step, value, node in zip(plan.inputs, self._values, self._graph.nodes, strict=False)
             if isinstance(node, Input)
         ]
-        return plan, Encoding(inputs, [self._values[node].unit for node in nodes])
+        calibrated = [
+            step
+            for step, node in zip(plan.inputs, self._graph.nodes, strict=False)
+            if isinstance(node, Input) and not node.bounds and node.origin.key not in self._ranges.known
+        ]
+        return plan, Encoding(inputs, [self._values[node].unit for node in nodes], calibrated)

@@ -1,5 +1,6 @@
 """The command, called in this process except where it needs signals or torchrun."""
 
+import logging
 import os
 import signal
 import socket
@@ -19,6 +20,8 @@ import secinfer
 from secinfer.backends import BACKENDS
 from secinfer.cli import app
 from secinfer.runtime.cluster.config import Cluster
+from tests.api.helpers import mlp, noise
+from tests.deploy.clusters import eventually
 from tests.deploy.models import FEATURES, compiled, inputs, tiny
 
 X = inputs(5)
@@ -105,6 +108,21 @@ def test_bad_data_is_explained_and_leaves_earlier_results(cluster, write, compla
     assert not list(Path().glob(".*"))
 
 
+def test_an_overflow_does_not_change_what_the_servers_see(cluster, caplog):
+    caplog.set_level(logging.DEBUG, "secinfer")
+    model, x = mlp(inputs=400), noise(8, 400)
+    secure = secinfer.compile(torch.export.export(model, (x[:2].clone(),)), list(x.split(2)))
+    secure.save("m")
+    x[2] = 3 * x.abs().max() * model[0].weight[0].detach().sign()
+    np.save("x.npy", x.numpy())
+    assert "in samples 2, 3." in run(
+        "infer", cluster(model=Path("m")).path, "x.npy", "--out", "y.npy", status=1
+    )
+    eventually(lambda: sum(line.startswith("server0") and ": ran" in line for line in caplog.messages) == 4)
+    assert not np.load("y.npy")[2:4].any()
+    assert np.array_equal(np.load("y.npy")[6:], secure.simulate(x[6:]))
+
+
 def test_a_file_that_is_no_exported_model_is_refused():
     said = run("compile", "x.npy", "--calibration", "x.npy", "--out", "m", status=1)
     assert said.startswith("FormatError: x.npy cannot be loaded")
@@ -169,7 +187,8 @@ def test_a_server_listens_where_it_is_told_and_stops_cleanly_on_sigterm(cluster)
 
 def test_two_workers_under_torchrun_give_a_batch_in_order(cluster):
     servers = cluster(workers=2)
-    torchrun = ("torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        torchrun = ("torch.distributed.run", "--master-port", free.getsockname()[1], "--nproc-per-node", 2)
     words = ("-m", "secinfer", "infer", servers.path, "x.npy", "--out", "y.npy")
     with spawn(*torchrun, *words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
         said = job.communicate()[0]

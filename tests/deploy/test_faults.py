@@ -138,12 +138,15 @@ def test_a_resolver_that_hangs_does_not_hold_up_the_error(cluster, monkeypatch):
 
 
 def test_a_request_that_would_not_fit_beside_the_others_is_refused(cluster):
-    servers = cluster()
+    servers = cluster(clients=["other"])
     remote, busy = servers.connect(), servers.hosts["server1", 0]._seat
-    with busy.working(len(X), stored=False):
-        busy._memory = sum(busy._set_aside)
-        with pytest.raises(ResourceError, match="server1 needs about"):
-            remote(X)
+    other, size = servers.connect("other"), busy._estimate(len(X))
+    with busy.working("client", len(X), stored=False):
+        for room, refused in (size, other), (3 * size, remote):
+            busy._memory = room
+            with pytest.raises(ResourceError, match="server1 needs about"):
+                refused(X)
+        assert_serves(other)
     assert_serves(remote)
 
 

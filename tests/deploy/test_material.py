@@ -52,12 +52,16 @@ def test_a_piece_comes_back_as_it_was_and_only_once(tmp_path):
     assert not list(store.folder.glob(f"{piece}*"))
 
 
-def test_a_piece_is_used_up_on_the_disk_before_it_is_read(tmp_path, monkeypatch):
-    (store, _), events, read = filled(tmp_path, 1), [], files.read_tensors
-    monkeypatch.setattr(files, "flush", lambda path: events.append((path, store.count())))
-    monkeypatch.setattr(files, "read_tensors", lambda path: events.append("read") or read(path))
-    assert take(store)
-    assert events == [(tmp_path, 0), "read"]
+def test_a_piece_is_gone_from_the_disk_before_it_is_used_even_if_its_stamp_returns(tmp_path, monkeypatch):
+    (store, (piece,)), flushed = filled(tmp_path, 1), []
+    stamp = (tmp_path / f"{piece}.unused").readlink()
+    monkeypatch.setattr(files, "flush", lambda path: flushed.append((path.stem, path.stat().st_size)))
+    with store.using([piece], 1) as found:
+        assert (list(found), flushed, store.count()) == ([piece], [(piece, 0)], 0)
+        (tmp_path / f"{piece}.unused").symlink_to(
+            stamp
+        )  # as a crash here, and then a restore, would leave it
+        assert not take(store)
 
 
 def test_users_of_one_folder_never_get_the_same_piece(tmp_path):
@@ -69,6 +73,14 @@ def test_users_of_one_folder_never_get_the_same_piece(tmp_path):
             for piece in found
         ]
     assert sorted(taken) == pieces
+
+
+def test_a_maker_leaves_alone_a_piece_that_another_has_begun_to_use(tmp_path):
+    maker, piece = Store(tmp_path, "me"), "a" * 32
+    with maker.making([piece]):
+        maker.put([piece], [{}])
+        (tmp_path / f"{piece}.unused").unlink()
+    assert maker.known() == [piece]
 
 
 def test_a_copy_or_a_restored_backup_holds_nothing(tmp_path):

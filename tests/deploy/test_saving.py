@@ -109,6 +109,25 @@ def test_the_right_guess_at_the_weights_does_not_give_a_public_digest(folder, tm
     assert files.read_tensors(folder / "owner.safetensors")[1] not in published
 
 
+def test_the_public_files_do_not_give_away_the_largest_calibration_value(tmp_path):
+    for scale in 1, 1.001:
+        secinfer.compile(nn.Flatten(), X * scale).save(tmp_path / str(scale))
+    first, second = (SavedModel(tmp_path / name).public.encoding for name in ("1", "1.001"))
+    ((step, _, ends),) = first.inputs
+    assert ends == second.inputs[0][2]
+    (encoded,) = first.encode([torch.tensor([ends], dtype=torch.float64)])
+    assert encoded.tolist() == [[step.low, step.low + 2**step.bits - 1]]
+    secinfer.compile(nn.Flatten(), X, input_range=(-5, 7)).save(tmp_path)
+    assert SavedModel(tmp_path).public.encoding.inputs[0][2] == (-5, 7)
+
+
+def test_a_save_in_the_middle_of_loading_does_not_mix_two_sharings(folder, monkeypatch):
+    saved, read = SavedModel(folder), files.read_tensors
+    before = saved.held("server1")
+    monkeypatch.setattr(files, "read_tensors", lambda path: compiled().save(folder) or read(path))
+    assert all(torch.equal(x, before[name]) for name, x in saved.held("server1").items())
+
+
 def test_deferred_calibration_is_not_saved(tmp_path):
     secure = secinfer.compile(tiny())
     secure.simulate(X)

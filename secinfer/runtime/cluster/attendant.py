@@ -51,6 +51,11 @@ class Service:
         self.calling: set[Attendant] = set()  # those in the middle of a call
         self.closing: LinkError | None = None  # what a new call is told, once the server is stopping
 
+    def threads_for(self, attendant: "Attendant") -> int:
+        """Clients share the cores evenly, however many calls each keeps open."""
+        clients = [other.client for other in list(self.calling)]
+        return max(1, self.threads // (len(set(clients)) * clients.count(attendant.client)))
+
 
 class Attendant(threading.Thread):
     _client = CLIENT
@@ -61,6 +66,7 @@ class Attendant(threading.Thread):
         super().__init__(name=f"secinfer-{name}", daemon=True)
         self._servers, self._others = servers, [server for server in servers if server != name]
         self._label = f"{name}, with {hello.client} in conversation {hello.conversation[:4].hex()}"
+        self.client = hello.client
         self._store = Store(self._seat.material() / hello.client, name)
         self.watch = Watch(name, self._seat.cluster.limits.silence_seconds)
 
@@ -80,9 +86,8 @@ class Attendant(threading.Thread):
             self._end(self.watch.cause(error))
         finally:
             self._service.calling.discard(self)
-            self.watch.failure = LinkError(
-                "the conversation is over"
-            )  # the first holds frames, and so tensors
+            # The first failure holds frames, and so tensors.
+            self.watch.failure = LinkError("the conversation is over")
 
     def _converse(self) -> None:
         """It ends only by an exception: the client's farewell is one too."""
@@ -103,7 +108,7 @@ class Attendant(threading.Thread):
             if service.closing and not self.in_call:
                 raise LinkError(str(service.closing))
             service.calling.add(self)
-            if threads != (share := max(1, service.threads // len(service.calling))):
+            if threads != (share := service.threads_for(self)):
                 limit_own_threads(threads := share)
             match request:
                 case Infer():
@@ -134,7 +139,7 @@ class Attendant(threading.Thread):
             raise ProtocolAbort("the client did not name one piece of material for each sample")
         self._agree(request, self._others)
         with (
-            self._seat.working(request.samples, stored=bool(request.pieces)),
+            self._seat.working(self.client, request.samples, stored=bool(request.pieces)),
             self._store.using(request.pieces, len(request.pieces)) as found,
         ):
             if len(found) < len(request.pieces):
@@ -158,7 +163,7 @@ class Attendant(threading.Thread):
             )
         self._store.require_space(planned * each)
         pieces = name_pieces(request, self._agree(request, [*self._others, self._client]))
-        with self._seat.working(request.samples, stored=True), self._store.making(pieces):
+        with self._seat.working(self.client, request.samples, stored=True), self._store.making(pieces):
             self._store.put(pieces, role.prepare(request.samples))
         self._answer(counted=True)
         log.debug("%s: prepared %d sample(s)", self._label, request.samples)

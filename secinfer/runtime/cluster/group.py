@@ -34,7 +34,7 @@ from secinfer.runtime.cluster.store import Store
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.pieces import even_pieces
-from secinfer.runtime.saved.model import PublicModel
+from secinfer.runtime.saved.model import PublicModel, read_manifest
 
 AFTERWARDS = "The next call connects afresh."
 
@@ -100,11 +100,11 @@ def fetch_model(seat: Seat) -> PublicModel:
             for size in (welcome.manifest_bytes, welcome.plan_bytes)
         )
         try:
+            if read_manifest(manifest)[0] != welcome.save:  # before anything is built from it
+                raise ProtocolAbort(f"{server} sent another model than the one that the servers named")
             model = PublicModel(manifest, plan)
         except FormatError as error:
             raise FormatError(f"The model that {server} sent cannot be loaded: {error}") from error
-        if model.digest != welcome.save:
-            raise ProtocolAbort(f"{server} sent another model than the one that the servers named")
     conversation.close()
     return model
 
@@ -196,7 +196,7 @@ class Group:
         with self.store.using(self.store.unused(), most) as found:
             size = len(found) or even_pieces(left, self._most_samples)[0]
             self._conversation.tell(Infer(size, list(found), last=size == left))
-            with self.seat.working(size, stored=bool(found)):
+            with self.seat.working(CLIENT, size, stored=bool(found)):
                 yield size, list(found.values())
             meters += [done.meter() for done in self._conversation.hear(Done)]
 
@@ -208,7 +208,7 @@ class Group:
         conversation = self._conversation
         conversation.tell(request)
         pieces = name_pieces(request, conversation.hear(Vote))
-        with self.seat.working(request.samples, stored=True), self.store.making(pieces):
+        with self.seat.working(CLIENT, request.samples, stored=True), self.store.making(pieces):
             materials = self._client.prepare(request.samples)
             meters = [done.meter() for done in conversation.hear(Done)]
             self.store.put(pieces, materials)

@@ -159,8 +159,11 @@ class Host:
                 raise LinkError(
                     f"it has its limit of {limits.conversations_per_client} conversations already"
                 )
-            self._attendants[key] = self._attend(hello)
-            self._attendants[key].start()
+            try:
+                self._attendants[key] = self._attend(hello)
+                self._attendants[key].start()
+            except RuntimeError as error:
+                raise LinkError(f"{self._seat.name} cannot start another thread") from error
         return self._attendants[key]
 
     def _refused(self, origin: str, reason: str) -> None:

@@ -28,6 +28,7 @@ from secinfer.runtime.control import Failed
 from secinfer.runtime.cost import Run
 
 _NONCE_BYTES = 12
+_LONGEST_MESSAGE = (1 << 31) - 1  # bytes
 
 Share = tuple[Result | None, Run]
 
@@ -82,6 +83,10 @@ class Ranks:
         nonce = secrets.token_bytes(_NONCE_BYTES)
         sealed = nonce + self._cipher.encrypt(nonce, message, context + dist.get_rank().to_bytes(4))
         sizes = [int(size) for size in self._all_gather(torch.tensor([len(sealed)]))]
+        if not all(0 < size <= _LONGEST_MESSAGE for size in sizes):
+            raise ProtocolAbort(
+                f"A client's workers pass each other at most {_LONGEST_MESSAGE} bytes a call."
+            )
         padded = torch.frombuffer(bytearray(sealed.ljust(max(sizes))), dtype=torch.uint8)
         boxes = [x[:size].numpy().tobytes() for x, size in zip(self._all_gather(padded), sizes, strict=True)]
         try:

@@ -1,6 +1,7 @@
 """One worker's place in a cluster: who it is, what it runs, and how it calls the servers."""
 
 import hashlib
+import math
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,7 +50,8 @@ class Seat:
             self.backend = model.backend.on(devices)
         self.cluster, self.identity, self.name, self.worker = cluster, identity, identity.name, worker
         self._model = model
-        self._memory, self._set_aside, self._estimates = total_memory(), list[int](), dict[int, int]()
+        self._memory, self._estimates = total_memory(), dict[int, int]()
+        self._set_aside: list[tuple[str, int]] = []  # by client
         self._contexts = {
             server: identity.context([cluster.certificates[server]], server_side=False)
             for server in cluster.addresses
@@ -70,23 +72,34 @@ class Seat:
         return max(1, min(most_samples, fitting, notes.MOST_PIECES))
 
     @contextmanager
-    def working(self, samples: int, *, stored: bool) -> Iterator[None]:
-        """Set memory aside for one request, so that running out ends that one and not the whole process."""
-        if samples not in self._estimates:
-            parties = len(self.backend.servers) + 1
-            self._estimates[samples] = self.backend.memory(self.model.plan, samples) // parties
+    def working(self, client: str, samples: int, *, stored: bool) -> Iterator[None]:
+        """Set memory aside for one request, so that running out ends that one and not the whole process.
+
+        A client's further requests get only half, so that one who stalls leaves room for the others.
+        """
         role = self.name if self.name in self.cluster.servers else CLIENT
-        size = self._estimates[samples] + (samples * self.prepared_bytes.get(role, 0) if stored else 0)
-        self._set_aside.append(size)
+        size = self._estimate(samples) + (samples * self.prepared_bytes.get(role, 0) if stored else 0)
+        self._set_aside.append((client, size))
         try:
-            if (needed := sum(self._set_aside)) > self._memory:
+            requests = list(self._set_aside)
+            own = [size for owner, size in requests if owner == client]
+            needed = sum(size for _, size in requests)
+            if needed > self._memory or (len(own) > 1 and 2 * sum(own) > self._memory):
                 raise ResourceError(
                     f"{self.name} needs about {format_bytes(needed)} for {samples} sample(s) and its other "
-                    f"requests, and has {format_bytes(self._memory)}. Try fewer at a time"
+                    f"requests. It has {format_bytes(self._memory)}, and half of that for one client's"
                 )
             yield
         finally:
-            self._set_aside.remove(size)
+            self._set_aside.remove((client, size))
+
+    def _estimate(self, samples: int) -> int:
+        """One party's part of the backend's estimate, without the weights, which all requests share."""
+        if samples not in self._estimates:
+            plan, parties = self.model.plan, len(self.backend.servers) + 1
+            weights = 4 * sum(math.prod(x) for step in plan.steps for x in step.weight_shapes().values())
+            self._estimates[samples] = max(1, self.backend.memory(plan, samples) // parties - weights)
+        return self._estimates[samples]
 
     def material(self) -> Path:
         """Material serves only under the sharing, the version and the worker that it was made with."""

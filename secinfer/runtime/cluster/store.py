@@ -1,7 +1,7 @@
 """Prepared material on disk: a file for each sample, and a stamp beside it while it is unused.
 
-Whoever removes a stamp owns that piece, and reads it only once the removal is on the disk. So no piece serves
-twice, however many threads and processes share the folder, and whenever they crash. Removing takes no space.
+Whoever removes a stamp owns that piece, and uses it only once its file has been emptied on the disk. So no
+piece serves twice, however many processes share the folder, and whenever they crash. Neither takes space.
 
 A stamp is a symbolic link whose text is the file's inode and change time. No copy of the file has those, so
 a folder that is copied, or restored from a backup, holds no usable piece.
@@ -30,6 +30,7 @@ class Store:
 
     def __init__(self, folder: Path, owner: str) -> None:
         self.folder, self._owner = folder, owner
+        self._unfinished: set[str] = set()
 
     def unused(self) -> Iterator[str]:
         return self._named(_STAMP)
@@ -50,7 +51,8 @@ class Store:
     @contextmanager
     def making(self, pieces: Sequence[str]) -> Iterator[None]:
         """Within this, the pieces are `known`, and may be `put`."""
-        with self._holding(pieces):
+        self._unfinished = set(pieces)
+        with self._holding(self._unfinished):
             with self._reporting():
                 for piece in pieces:
                     self._path(piece, _DATA).touch(files.PRIVATE, exist_ok=False)
@@ -62,6 +64,7 @@ class Store:
                 dense = {name: tensor.cpu().contiguous() for name, tensor in material.items()}
                 files.write_tensors(path := self._path(piece, _DATA), dense, _checksum(piece, dense))
                 self._path(piece, _STAMP).symlink_to(_birthmark(path))
+                self._unfinished.remove(piece)  # from here on, somebody else may be using it
             files.flush(self.folder)
 
     @contextmanager
@@ -80,10 +83,13 @@ class Store:
                         stamps[piece] = stamp
                     if len(stamps) == most:
                         break
-                if stamps:
-                    files.flush(self.folder)
-            found = {piece: self._read(piece, stamp) for piece, stamp in stamps.items()}
-            yield {piece: material for piece, material in found.items() if material is not None}
+                read = {piece: self._read(piece, stamp) for piece, stamp in stamps.items()}
+                found = {piece: material for piece, material in read.items() if material is not None}
+                for piece in found:
+                    os.truncate(self._path(piece, _DATA), 0)
+                for piece in found:  # the first wait covers the rest, on a file system with a journal
+                    files.flush(self._path(piece, _DATA))
+            yield found
 
     def discard(self, pieces: Iterable[str]) -> None:
         with self._reporting():
@@ -106,14 +112,13 @@ class Store:
 
     @contextmanager
     def _holding(self, pieces: Iterable[str]) -> Iterator[None]:
-        """Keep sweepers out, and afterwards remove the files of those pieces that have no stamp."""
+        """Keep sweepers out, and afterwards remove the files of those that are then among the pieces."""
         with files.locked(self.folder, fcntl.LOCK_SH):
             try:
                 yield
             finally:
                 for piece in pieces:
-                    if not self._path(piece, _STAMP).is_symlink():
-                        self._path(piece, _DATA).unlink(missing_ok=True)
+                    self._path(piece, _DATA).unlink(missing_ok=True)
 
     def _is_original(self, piece: str) -> bool:
         with suppress(OSError):

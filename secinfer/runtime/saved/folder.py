@@ -86,9 +86,11 @@ class SavedModel:
             raise FormatError(
                 f"{path} is missing, and {role} needs it. Copy it from where the model was saved."
             )
-        if _digest(path) != self.public.roles[role]:
-            raise FormatError(f"{path} is truncated or altered, or comes from another save.")
-        return files.read_tensors(path)[0]
+        with path.open("rb") as file:
+            opened = Path(f"/dev/fd/{file.fileno()}")  # the same file twice, even if a save replaces it
+            if _digest(opened) != self.public.roles[role]:
+                raise FormatError(f"{path} is truncated or altered, or comes from another save.")
+            return files.read_tensors(opened)[0]
 
     def _read(self, name: str, most: int) -> bytes:
         path = self._path(name)

@@ -80,7 +80,10 @@ def encode(
         backend.name,
         asdict(backend),  # type: ignore[call-overload]  # every backend is a dataclass
         SavedSignature.of(signature),
-        [_Input(unit, declared) for _, unit, declared in encoding.inputs],
+        [
+            _Input(unit, ends)
+            for (_, unit, _), ends in zip(encoding.inputs, encoding.public_ranges(), strict=True)
+        ],
         list(encoding.output_units),
         hashlib.sha256(plan_bytes).hexdigest(),
         dict(roles),

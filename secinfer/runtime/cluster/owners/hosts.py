@@ -138,7 +138,7 @@ class _Job(_WithOwners):
         watch.await_peers(owners, self._seat.cluster.limits.gather_seconds)
         left = samples = self._batch_size()
         service.calling.add(self)
-        limit_own_threads(max(1, service.threads // len(service.calling)))
+        limit_own_threads(service.threads_for(self))
 
         evaluator, group = Conversation(self._seat, watch), Group(self._seat, self._held)
         group.settle(evaluator, self._terms.digest)
