@@ -5,7 +5,7 @@ then free, as the XOR of the wires at which it changes, and a smooth one changes
 among such functions, and need no gate where two are the same, as in a table's flat or linear tails.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import xor
 
@@ -17,10 +17,15 @@ from secinfer.circuits.wire import W
 _MOST_LOW_BITS = 8  # the whole code is live at once
 
 
-def lookup(index: Sequence[W], table: NDArray[np.bool_]) -> Iterator[W]:
-    """table[row, index] for each row of [rows, 2^len(index)] bits."""
+def lookup(index: Sequence[W], table: NDArray[np.bool_], settle: Callable[[W], object] = id) -> Iterator[W]:
+    """table[row, index] for each row of [rows, 2^len(index)] bits.
+
+    `settle` is given each wire that is about to be used many times, for wires that put off their work.
+    """
     low = min(range(1, min(len(index), _MOST_LOW_BITS) + 1), key=lambda low: _and_gates(table, low))
     at_least = _thermometer(index[:low])
+    for wire in *at_least, *index[low:]:
+        settle(wire)
     zero = ~at_least[0]
 
     def choose(entries: NDArray[np.bool_], bits: int) -> W:

@@ -64,7 +64,7 @@ def test_random_models(seed):
     for _ in range(choose([2, 4, 6])):
         settled(model.append(random_layer(choose, model(x).shape[1])))
     tolerance = choose([0.05, 0.02, 1e-4])
-    backend = secinfer.Trio(choose(["auto", "ripple"]))
+    backend = secinfer.Trio(adder=choose(["auto", "ripple"]))
     with secinfer.compile(model, x, tolerance=tolerance, backend=backend) as secure:
         assert_right(secure, model, x, tolerance=tolerance)
 

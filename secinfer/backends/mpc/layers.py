@@ -163,7 +163,7 @@ class Table(Layer):
             for values, low, width in zip(self.functions, lows, widths, strict=True)
             for place in range(width)
         ]
-        wires = lookup(index, np.array(planes, dtype=np.bool_).reshape(-1, 1 << len(index)))
+        wires = lookup(index, np.array(planes, dtype=np.bool_).reshape(-1, 1 << len(index)), SharedBit.open)
         for low, width in zip(lows, widths, strict=True):
             bits = min(width + 1, self.result.bits)
             _finish(shares, shares.compose(list(islice(wires, width)), bits) + low, low, bits, self.result)
