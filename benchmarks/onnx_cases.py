@@ -49,6 +49,8 @@ def cases() -> Iterator[Case]:
     for test in tests:
         model = onnx.ModelProto()
         model.CopyFrom(test.model)
+        for opset in model.opset_import:  # a test has its operator's last change, which for Not is opset 1
+            opset.version = opset.version if opset.domain else max(opset.version, 7)
         nodes = [node for node in model.graph.node if node.op_type != "Constant"]
         given, wanted = (list(map(_array, side)) for side in test.data_sets[0])
         if not (nodes and all(map(operator_of, nodes)) and given):

@@ -10,7 +10,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -23,6 +22,7 @@ import secinfer
 from benchmarks import models
 from benchmarks.onnx_cases import Case, cases
 from benchmarks.table import Table
+from secinfer.frontend.onnx import read_onnx
 from secinfer.quant.calibration import spread
 
 TOLERANCE = 0.02
@@ -94,14 +94,21 @@ def compare_file(name: str, count: int) -> dict[str, object]:
     }
 
 
-def run_case(case: Case, folder: Path, **options: Any) -> float:
+def run_case(case: Case, folder: Path) -> float:
     """The largest error among the outputs, when the model is calibrated on the test's own input."""
     onnx.save(case.model, path := folder / "case.onnx")
-    with secinfer.compile(path, tuple(case.inputs()), **options) as secure:
+    with secinfer.compile(read_onnx(path), tuple(case.inputs())) as secure:
         outputs = tree_leaves(secure(*case.inputs()))
     pairs = list(zip(outputs, case.expected(), strict=True))
     if any(actual.shape != expected.shape for actual, expected in pairs):
         return torch.inf
+    if case.operator in ("ArgMax", "ArgMin"):  # a near tie may go either way, so compare what was chosen
+        (x,), options = (
+            case.inputs(),
+            {option.name: option.i for option in case.model.graph.node[0].attribute},
+        )
+        axis = options.get("axis", 0)
+        pairs = [tuple(x.gather(axis, at if at.ndim == x.ndim else at.unsqueeze(axis)) for at in pairs[0])]
     return max(error(*pair) for pair in pairs)
 
 

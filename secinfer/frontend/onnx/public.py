@@ -64,9 +64,9 @@ def _uses(node: onnx.NodeProto) -> list[tuple[str, str, Use]]:
 
 def _is_stock(value: Array) -> bool:
     """Exporters write a Python number with no axes. A bias or a slope has one, even for one element."""
-    if value.ndim or value.dtype.kind not in "biuf":
+    if value.size != 1 or value.dtype.kind not in "biuf":
         return False
-    return abs(float(value)) >= -HIDING or np.float32(value) in _STOCK_NUMBERS
+    return abs(value.item()) >= -HIDING or (not value.ndim and np.float32(value) in _STOCK_NUMBERS)
 
 
 def _is_stock_exponent(value: Array) -> bool:

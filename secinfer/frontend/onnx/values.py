@@ -55,6 +55,8 @@ def to_tensor(value: Array | Tensor) -> Tensor:
         return value
     value = _settled(value)
     dtype = dtype_of(helper.np_dtype_to_tensor_dtype(value.dtype))
+    if value.size == 1:  # the tracer would take a list of floats for a weight
+        return torch.full(value.shape, value.item(), dtype=dtype)
     return torch.tensor(value.astype(np.float32) if dtype == torch.float32 else value.copy())
 
 
