@@ -21,7 +21,7 @@ from secinfer.backends.mpc import party
 from secinfer.backends.mpc.quad.protocol import QuadProtocol
 from secinfer.net.links import Links
 from secinfer.ops import ring as ring_ops
-from secinfer.plan.program import Gather, Linear, Result
+from secinfer.plan.program import Gather, Linear, MatrixProduct, Result
 from tests.conformance.plans import CASES, RINGS, Sketch
 
 CARD = torch.device("cuda", 0)
@@ -58,7 +58,9 @@ class Placement(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    ("backend", "name"), [*((Trio(), name) for name in Trio.servers), (Quad(), "server3")], ids=str
+    ("backend", "name"),
+    [*((Trio(lanes=1), name) for name in Trio.servers), (Quad(lanes=1), "server3")],
+    ids=str,
 )
 @pytest.mark.parametrize("ring", RINGS)
 @pytest.mark.parametrize("case", CASES)
@@ -81,7 +83,7 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
 
     ran, kinds = placement.devices, {type(step) for step in plan.steps}
     assert ran["secinfer::stage"] | ran["secinfer::digest"] == {torch.device("cpu")}
-    assert ran["secinfer::conv"] == ({CARD} if Linear in kinds else set())
+    assert ran["secinfer::conv"] == ({CARD} if kinds & {Linear, MatrixProduct} else set())
     assert (CARD in ran["secinfer::gather"]) == (Gather in kinds)
     assert (CARD in ran["secinfer::keystream"]) == (
         name in ("server0", "server3") and any(step.weight_shapes() for step in plan.steps)

@@ -223,7 +223,7 @@ def test_the_stock_is_refilled_in_the_background_also_after_an_outage(cluster):
     servers = cluster("garbled")
     remote = servers.connect(stock=2)
     for outage in False, True:
-        eventually(lambda: len(servers.unused("client")) == 2)
+        eventually(lambda: len(servers.unused("client") & servers.unused("server0")) == 2)
         if outage:
             servers.stop("server0")
             servers.start("server0")
