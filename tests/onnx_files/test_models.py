@@ -168,3 +168,26 @@ def test_published_files(name):
     row = compare_file(name, 100)
     assert float(row["error"]) < 0.02
     assert row["protocol equals simulate"]
+
+
+def test_a_shared_input_a_scalar_result_and_a_local_function(tmp_path):
+    text = """g (float[1, 3] x, float[3] shift) => (float total) {
+        moved = mine.Moved(x, shift)
+        total = ReduceSum<keepdims = 0>(moved)
+    }
+    <domain: "mine", opset_import: ["": 18]>
+    Moved (a, b) => (c) { c = Add(a, b) }"""
+    model, x, shift = read_onnx(write(tmp_path, text)), torch.randn(3, 3), torch.randn(3)
+    torch.testing.assert_close(run(traced(model, x, shift), x[:2], shift), (x[:2] + shift).sum(1))
+    torch.testing.assert_close(run(traced(model, x[:1], shift), x[:1], shift), (x[0] + shift).sum())
+
+
+def test_a_mask_of_one_element_hides_scores(tmp_path):
+    text = """g (float[1, 4] x, bool[1, 4] seen) => (float[1, 4] y) {
+        mask = Where(seen, zero, lowest)
+        scores = Add(x, mask)
+        y = Softmax(scores)
+    }"""
+    path = write(tmp_path, text, zero=torch.zeros(1), lowest=torch.tensor([-torch.inf]))
+    inputs = torch.randn(1, 4), torch.tensor([[True, False, True, True]])
+    torch.testing.assert_close(run(traced(read_onnx(path), *inputs), *inputs), reference(path, *inputs))

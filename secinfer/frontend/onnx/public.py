@@ -31,7 +31,9 @@ def public_constants(file: File) -> tuple[set[str], list[str]]:
             if names.intersection(node.input):
                 names.update(filter(None, node.output))
 
-    problems, needed, exponents = [], set(), set()
+    problems = []
+    needed: set[str] = set()
+    exponents: set[str] = set()
     for node in reversed(file.nodes):
         if needed.intersection(node.output) and node.op_type not in SHAPE_READERS:
             needed.update(filter(None, node.input))

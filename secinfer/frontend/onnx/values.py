@@ -78,8 +78,10 @@ def evaluate(node: onnx.NodeProto, opset: int, inputs: Sequence[Array | None]) -
     alone.input[:] = ["" if x is None else f"input{at}" for at, x in enumerate(inputs)]
     alone.output[:] = [f"output{at}" for at in range(len(node.output))]
     feeds = {name: _settled(x) for name, x in zip(alone.input, inputs, strict=True) if x is not None}
-    ends = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, alone.output))
-    graph = helper.make_graph([alone], "", *ends)
+    given, wanted = (
+        [helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, alone.output)
+    )
+    graph = helper.make_graph([alone], "", given, wanted)
     with np.errstate(all="ignore"):
         return [np.asarray(x) for x in ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)]
 
