@@ -34,8 +34,8 @@ def relative_error(y, expected):
     return float((y - expected).norm() / (spread or expected.norm() or 1))
 
 
-def assert_right(secure, model, *args, tolerance=0.02, **kwargs):
-    """The protocol equals the simulator, and both have the model's structure, types and values."""
+def assert_right(secure, model, *args, tolerance=0.02, exact=True, **kwargs):
+    """The protocol equals the simulator if `exact`, and has the model's structure, types and values."""
     results = secure(*args, **kwargs), secure.simulate(*args, **kwargs), model(*copies(args), **kwargs)
     (ys, structure), (simulated, _), (expected, wanted) = map(tree_flatten, results)
     assert structure == wanted
@@ -44,7 +44,7 @@ def assert_right(secure, model, *args, tolerance=0.02, **kwargs):
             assert y == truth
             continue
         assert (y.shape, y.dtype, y.requires_grad) == (truth.shape, truth.dtype, False)
-        assert torch.equal(y, twin)
+        assert torch.equal(y, twin) or not exact
         if truth.is_floating_point():
             assert relative_error(y, truth) <= tolerance
         else:

@@ -19,6 +19,18 @@ def test_every_operation(name):
         assert_right(secure, model, *arguments(9))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["quad", "garbled", "tabula"])
+@pytest.mark.parametrize("name", CASES)
+def test_every_operation_on_the_other_backends(name, backend):
+    model, arguments = CASES[name]()
+    with secinfer.compile(model, arguments(9), backend=backend) as secure:
+        if backend == "tabula":  # a few outputs, rounded at random
+            assert_right(secure, model, *arguments(9), tolerance=0.04, exact=False)
+        else:
+            assert_right(secure, model, *arguments(9))
+
+
 @pytest.mark.parametrize("name", sorted(MIXING)[:3])
 def test_mixing_models_at_other_batch_sizes(name):
     model, arguments = CASES[name]()
