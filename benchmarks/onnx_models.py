@@ -123,7 +123,7 @@ def sweep(operators: list[str]) -> None:
             try:
                 found = run_case(case, Path(folder))
                 outcome, detail = "within tolerance" if found <= TOLERANCE else "WRONG", f"{found:.3g}"
-            except secinfer.SecinferError as refusal:
+            except (secinfer.SecinferError, ValueError) as refusal:  # the latter for an empty batch
                 outcome, detail = type(refusal).__name__, " ".join(str(refusal).split("\n")[:2])
             if outcome == "within tolerance":
                 passed.add(case.operator)

@@ -12,7 +12,6 @@ from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.lanes import Lanes, balanced_assignments
 from secinfer.backends.mpc import cost
 from secinfer.backends.mpc.client import MpcClient
-from secinfer.backends.mpc.formats import choose_formats, weight_specs
 from secinfer.backends.mpc.layers import Adder
 from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.server import MpcServer, Shareholder
@@ -148,8 +147,9 @@ class MpcBackend(Backend):
         return Lanes(assignments, count, piece=max(1, _PIECE_ELEMENTS // plan.peak_size()))
 
     def _weight_bytes(self, plan: Plan) -> int:
-        formats = choose_formats(plan, public_weights=self.weights == "public", masked_summands=True)
-        return sum(math.prod(shape) * ring.itemsize for shape, ring in weight_specs(plan, formats).values())
+        return sum(
+            math.prod(shape) * ring.itemsize for shape, ring in self.setting(plan).weight_specs.values()
+        )
 
     def _adder_for(self, elements: int) -> Adder:
         if self.adder != "auto":
