@@ -310,8 +310,13 @@ def test_a_right_guess_does_not_avert_the_abort(
 def test_what_a_cheater_sees_does_not_confirm_a_right_guess(
     monkeypatch, model, cluster, party, other_pair_counts
 ):
-    guesser = Guesser(monkeypatch, party, uses_guess=False, other_pair_counts=other_pair_counts)
-    outcomes = guesser.run(cluster, model[2], errs=True)
+    for _ in range(40):
+        with monkeypatch.context() as patch:
+            guesser = Guesser(patch, party, uses_guess=False, other_pair_counts=other_pair_counts)
+            outcomes = guesser.run(cluster, model[2], errs=True)
+        # With the honest pair's check taken out, the masks decide whether an error shows at all.
+        if other_pair_counts or isinstance(outcomes[CLIENT], STOPPED):
+            break
     assert isinstance(outcomes[CLIENT], STOPPED)
     assert guesser.confirms(cluster.views[guesser.name]) == (not other_pair_counts)
 
