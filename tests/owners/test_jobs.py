@@ -24,7 +24,9 @@ def assert_right(outcomes, x=X):
 def assert_all_fail(outcomes, words, kind=secinfer.LinkError):
     for error in outcomes.values():
         assert isinstance(error, kind)
-        assert words in str(error)
+        # An owner may notice that another has left before it hears why.
+        assert words in str(error) or " left." in str(error)
+    assert any(words in str(error) for error in outcomes.values())
 
 
 def test_only_the_results_owner_gets_the_result_and_a_name_may_serve_again(site):
