@@ -3,23 +3,13 @@
 python -m benchmarks.accuracy
 """
 
-import time
-from collections.abc import Callable
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
 from benchmarks.table import Table
-
-T = TypeVar("T")
-
-
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
+from benchmarks.timing import timed
 
 
 @torch.no_grad()

@@ -72,12 +72,7 @@ def untrained(name: str) -> Case:
     case = on_photos(
         models.kaiming(UNet() if name == "unet" else torchvision.models.get_model(name)), "x", 8, 4
     )
-    norms = [module for module in case.model.modules() if isinstance(module, nn.BatchNorm2d)]
-    for norm in norms:
-        norm.train().momentum = 1.0
-    if norms:
-        case.model(**case.calibration)
-    case.model.eval()
+    models.settle_norms(case.model, case.calibration["x"])
     return case
 
 
@@ -184,7 +179,7 @@ def accuracy(case: Case, most_inputs: int) -> dict[str, object]:
 
 
 def bert_layer() -> dict[str, object]:
-    model = models.kaiming(nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True))
+    model = models.bert_layer()
     calibration, x = torch.randn(8, 128, 768), torch.randn(1, 128, 768)
     with secinfer.compile(model, calibration) as secure:
         y, expected = secure(x), model(x)

@@ -88,6 +88,10 @@ def resnet50() -> nn.Module:
     return kaiming(model)
 
 
+def bert_layer() -> nn.Module:
+    return kaiming(nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True))
+
+
 def kaiming(model: nn.Module) -> nn.Module:
     """Under torch's default initialisation the signal dies, and the plan gets unrealistically narrow."""
     generator = torch.Generator().manual_seed(0)
@@ -97,18 +101,29 @@ def kaiming(model: nn.Module) -> nn.Module:
     return model.eval()
 
 
+@torch.no_grad()
+def settle_norms(model: nn.Module, x: Tensor) -> nn.Module:
+    """Gives an untrained model's batch norms the statistics of that batch."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    if norms:
+        model(x)
+    return model.eval()
+
+
 def cifar10(name: str) -> tuple[Tensor, Tensor]:
     """Images and labels of "test" or "train_2000"."""
     with np.load(DATA / "cifar10" / f"{name}.npz") as arrays:
         return _normalise(arrays["images"]), torch.from_numpy(arrays["labels"]).long()
 
 
-def photos() -> Tensor:
-    """1,000 photographs at 224x224, one of each ImageNet class."""
+def photos(every: int = 1) -> Tensor:
+    """1,000 photographs at 224x224, one of each ImageNet class, or evenly spaced ones of them."""
     from PIL import Image
 
     with zipfile.ZipFile(DATA / "imagenet" / "samples_224.zip") as archive:
-        names = sorted(name for name in archive.namelist() if name.endswith(".jpg"))
+        names = sorted(name for name in archive.namelist() if name.endswith(".jpg"))[::every]
         return _normalise(
             np.stack([Image.open(io.BytesIO(archive.read(name))).convert("RGB") for name in names])
         )

@@ -6,24 +6,27 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from benchmarks.models import vgg16
 
+T = TypeVar("T")
+
 BASELINE_YARDSTICK = 0.0311
 """Seconds on the two Zen 5 cores that the peers were measured on."""
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
 
 
 def timings(work: Callable[[], object], repeats: int) -> list[float]:
     """Wall-clock seconds of each run, after one that warms up."""
     work()
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return seconds
+    return [timed(work)[1] for _ in range(repeats)]
 
 
 @torch.no_grad()
