@@ -19,6 +19,7 @@ LAYERS = [
     "crypto",
     "net",
     "ops",
+    "display",
     "errors",
 ]
 PACKAGE = Path(secinfer.__file__).parent

@@ -14,13 +14,13 @@ from secinfer.backends.garbled.circuit import Builder
 from secinfer.backends.garbled.forms import Form
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES
+from secinfer.display.units import format_bytes
 from secinfer.garbling.bits import Bits
 from secinfer.garbling.circuits import IntegerCircuit, Integers
 from secinfer.garbling.integers import Secret, select
 from secinfer.garbling.residues import to_bits, to_residues
 from secinfer.garbling.steps import compiled_plan
 from secinfer.module import SecureModule
-from secinfer.runtime.cost import format_bytes
 
 _MANY = 1 << 20  # elements, beside which the cost of a call is nothing
 

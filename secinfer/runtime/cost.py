@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
+from secinfer.display.units import counted, format_bytes, format_seconds
 from secinfer.net.links import Meter
 
 
@@ -30,8 +31,7 @@ class Cost:
         return Cost(max(seconds), sum(sent), max(rounds), sum(stored))
 
     def __str__(self) -> str:
-        duration = f"{self.seconds * 1000:.1f} ms" if self.seconds < 1 else f"{self.seconds:.2f} s"
-        rounds = f"{self.rounds:,} round{'' if self.rounds == 1 else 's'}"
+        duration, rounds = format_seconds(self.seconds), counted(self.rounds, "round")
         stored = f", {format_bytes(self.stored_bytes)} stored" if self.stored_bytes else ""
         return f"{duration}, {format_bytes(self.bytes)}, {rounds}{stored}"
 
@@ -67,10 +67,3 @@ class Run:
 
     def __str__(self) -> str:
         return f"offline: {self.offline}; online: {self.online}"
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"

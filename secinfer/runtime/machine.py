@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from secinfer.backends.base import Backend
+from secinfer.display.units import format_bytes
 from secinfer.errors import ResourceError
-from secinfer.runtime.cost import format_bytes
 
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 

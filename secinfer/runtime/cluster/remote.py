@@ -13,6 +13,7 @@ from typing import TypeVar
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT
+from secinfer.display.units import format_bytes
 from secinfer.errors import LinkError, ResourceError
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cluster import notes
@@ -21,7 +22,7 @@ from secinfer.runtime.cluster.group import Group, Progress, fetch_model
 from secinfer.runtime.cluster.ranks import Ranks, Share, torchrun_rank
 from secinfer.runtime.cluster.refill import Refill
 from secinfer.runtime.cluster.seat import Seat, Unreachable
-from secinfer.runtime.cost import Cost, Run, format_bytes
+from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.saved.folder import SavedModel
 
 RETRY_SECONDS = 0.1

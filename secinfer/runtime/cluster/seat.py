@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from secinfer.backends.base import CLIENT
+from secinfer.display.units import format_bytes
 from secinfer.errors import LinkError, ResourceError
 from secinfer.net.door import Finding, dial
 from secinfer.net.identity import Identity
@@ -18,7 +19,6 @@ from secinfer.net.watch import LOST_SECONDS, PURPOSES, Watch, frame, read_frame
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.notes import Hello, Prepare, Refusal, Vote, Welcome
-from secinfer.runtime.cost import format_bytes
 from secinfer.runtime.machine import total_memory
 from secinfer.runtime.saved.model import PublicModel
 

@@ -18,9 +18,9 @@ import torch
 import xxhash
 
 from secinfer.backends.base import Material
+from secinfer.display.units import format_bytes
 from secinfer.errors import FormatError, ResourceError
 from secinfer.runtime import files
-from secinfer.runtime.cost import format_bytes
 
 _DATA, _STAMP = ".safetensors", ".unused"
 
