@@ -1,5 +1,7 @@
 """`secinfer.compile`: checks its arguments, and puts the layers together."""
 
+from __future__ import annotations  # so that `help` shows the types as they are written
+
 import copy
 import math
 import os
@@ -48,20 +50,29 @@ def compile(
         model: A module in eval mode or an exported program, which is copied, or the path of an ONNX file.
         calibration: Typical inputs: a tensor, a tuple or dict of tensors, or an iterable of such batches.
             Without it, calls calibrate on their own inputs, which is only for trying things out.
-        backend: A protocol's name, or an object such as `Trio(...)` that sets its options.
+        backend: "trio", "quad", "garbled" or "tabula", or an object such as `Trio(...)` that sets options.
         quant: `ScaleQuant()`, which is the default, or `SimpleQuant()`.
         tolerance: The L2 error allowed on the calibration data, relative to the outputs' spread.
-        input_range: The (low, high) of all inputs, or a list with one for each, if known.
+        input_range: The (low, high) of all inputs, or a list with one for each, in the order of the first
+            call. It replaces the calibrated range.
         headroom: Spare bits above each calibrated range.
         output: "argmax" reveals only the position of the largest value along each output's last axis.
         device: Where linear layers run: "cpu", "cuda", or a list of devices that share the mini-batches.
         launch: "processes" gives each party a process of its own, linked by TLS on loopback.
-        network: Delays and throttles the links to match it. Automatic choices take it into account.
+            Scripts need no `__main__` guard.
+        network: A `Network` that the links are slowed to match. Automatic choices take it into account.
+
+    Raises:
+        UnsupportedModelError: The model does something that cannot run securely, or is in train mode.
+        PrecisionError: No plan meets `tolerance`.
     """
     if not isinstance(model, nn.Module | ExportedProgram | str | os.PathLike):
         raise TypeError(
             f"model must be an nn.Module, an ExportedProgram or a path, not {type(model).__name__}."
         )
+    for name, given in ("backend", backend), ("quant", quant):
+        if isinstance(given, type):
+            raise TypeError(f"{name} needs an object, not its class: write {name}={given.__name__}().")
     if not isinstance(backend, Backend):
         backend = BACKENDS[_one_of("backend", backend, list(BACKENDS))]()
     quant = ScaleQuant() if quant is None else quant

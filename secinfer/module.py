@@ -2,8 +2,10 @@
 
 import math
 import os
+import reprlib
 import threading
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, Self
@@ -66,7 +68,8 @@ class Parties(Protocol):
 class SecureModule(nn.Module):
     """Takes the model's arguments and returns its results, computed by the protocol.
 
-    `last_run` holds the offline and online cost of the latest call that ran, or None before the first.
+    It takes any batch size, and gives the model's structure, dtypes and device, with no gradient.
+    `last_run` is the `Run` of the latest call that ran, or None before the first.
     """
 
     def __init__(self, plans: Plans, session: Parties, description: str) -> None:
@@ -106,7 +109,7 @@ class SecureModule(nn.Module):
         each, and do the offline work for any others themselves.
         """
         if not isinstance(samples, Integral) or isinstance(samples, bool) or samples < 1:
-            raise ValueError(f"samples must be a positive whole number, not {samples!r}.")
+            raise ValueError(f"samples must be a positive whole number, not {reprlib.repr(samples)}.")
         with self._lock():
             self._require_open()
             _, program = self._plans.latest()
@@ -141,7 +144,10 @@ class SecureModule(nn.Module):
             return self._plans.latest()
 
     def close(self) -> None:
-        """Stop the parties, or leave the cluster. `simulate` still works afterwards."""
+        """Stop the parties, or leave the cluster. `simulate` still works afterwards.
+
+        A `with` block, garbage collection and the interpreter's exit stop them too.
+        """
         with self._lock():
             self._closed = True
             self._session.close()
@@ -159,6 +165,16 @@ class SecureModule(nn.Module):
 
     def extra_repr(self) -> str:
         return self._description
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to` and `cuda` end here. Scripts call them on any model, so they are not refused."""
+        if (target := fn(torch.empty(0)).device).type != "cpu":
+            warnings.warn(
+                f"Moving a compiled module to {target} changes nothing: its parties run on the device= that "
+                "it was made with, and it takes inputs on any device.",
+                stacklevel=3,
+            )
+        return self
 
     def _lock(self) -> threading.Lock:
         return self._locks.setdefault(os.getpid(), threading.Lock())

@@ -25,7 +25,7 @@ class Call:
             elif not isinstance(leaf, CONSTANT_TYPES):
                 raise TypeError(
                     f"Argument {name} is a {type(leaf).__name__}. Pass dense real tensors and plain "
-                    "constants, alone or in tuples, lists and dicts."
+                    "constants, alone or in tuples, lists and dicts. torch.as_tensor converts an array."
                 )
         if not self._tensors:
             raise TypeError("The call has no tensor among its arguments.")
