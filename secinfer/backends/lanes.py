@@ -21,6 +21,8 @@ from torch import Tensor
 from secinfer.backends.base import CLIENT, Client, Material, Server
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
+from secinfer.net.meter import END
+from secinfer.ops.profiler import invitation
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Result, Weights
 
@@ -139,6 +141,12 @@ class _Renamed(Links):
         self._exchanging = False
         return {role: messages[hosts[role]] for role in receives}
 
+    def enter(self, step: int) -> None:
+        self._links.enter(step)
+
+    def sweep(self, samples: float) -> None:
+        self._links.sweep(samples)
+
     def name_hosts(self, error: BaseException) -> BaseException:
         """The protocol blames roles, where the links blame hosts, as a user would."""
         if self._exchanging or not isinstance(error, ProtocolAbort):
@@ -188,8 +196,11 @@ class _Conversations(Generic[Role]):
 
     def _together(self, jobs: Mapping[int, Callable[[], Outcome]]) -> list[Outcome]:
         """Run each job in its lane."""
+        meter, invitations = self._links.meter, {lane: invitation() for lane in jobs}
         for channel in self._channels:
-            channel.meter.depth = list(self._links.meter.depth)
+            channel.meter.depth = list(meter.depth)
+        meter.lanes = [channel.meter for channel in self._channels]
+        meter.enter()
         outcomes: dict[int, Outcome] = {}
         errors: list[BaseException] = []
         cores = -(-torch.get_num_threads() // min(len(jobs), _COMPUTING))
@@ -197,7 +208,11 @@ class _Conversations(Generic[Role]):
         def work(lane: int) -> None:
             try:
                 limit_own_threads(cores)
-                with torch.inference_mode():
+                with (
+                    torch.inference_mode(),
+                    invitations[lane],
+                    self._channels[lane].timed(self._links.labels),
+                ):
                     outcomes[lane] = jobs[lane]()
             except BaseException as error:
                 errors.append(self._views[lane].name_hosts(error))
@@ -217,7 +232,8 @@ class _Conversations(Generic[Role]):
             raise
         if errors:
             raise errors[0]
-        self._links.meter.absorb([channel.take_meter() for channel in self._channels])
+        meter.absorb([channel.take_meter() for channel in self._channels])
+        meter.enter(END)
         return [outcomes[lane] for lane in jobs]
 
 

@@ -2,48 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from secinfer.errors import LinkError, ProtocolAbort
+from secinfer.net.meter import BEGIN, Meter
+from secinfer.ops.profiler import Ranges
 
 
 class PeerLost(LinkError):
     """A link broke. That is seldom the first thing to go wrong: the peer, or one of its peers, has failed."""
-
-
-@dataclass(slots=True)
-class Meter:
-    """What one party's links have carried. Each list is indexed by `offline`: [online, offline].
-
-    `depth` is a Lamport clock for each phase. A message carries its sender's clock plus one, and the
-    receiver's clock rises to that, so the largest clock of all parties is the longest chain of messages.
-    """
-
-    bytes_sent: list[int] = field(default_factory=lambda: [0, 0])
-    depth: list[int] = field(default_factory=lambda: [0, 0])
-    offline_wait: float = 0.0
-
-    def sending(self, size: int, offline: bool) -> int:
-        """Count a message, and give the depth that it carries."""
-        self.bytes_sent[offline] += size
-        return self.depth[offline] + 1
-
-    def received(self, depth: int, offline: bool, waited: float) -> None:
-        if depth > self.depth[offline]:
-            self.depth[offline] = depth
-        if offline:
-            self.offline_wait += waited
-
-    def absorb(self, meters: Sequence["Meter"]) -> None:
-        """Add the counters of channels that ran side by side, with clocks that started from these."""
-        for phase in (False, True):
-            self.bytes_sent[phase] += sum(meter.bytes_sent[phase] for meter in meters)
-            self.depth[phase] = max(meter.depth[phase] for meter in meters)
-        self.offline_wait += max(meter.offline_wait for meter in meters)
 
 
 class Links(ABC):
@@ -51,7 +22,9 @@ class Links(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.meter = Meter()
+        self.meter = Meter(name)
+        self.labels: Mapping[int, str] | None = None  # of the steps, while a profiler runs
+        self._ranges = Ranges()
 
     @abstractmethod
     def exchange(
@@ -86,9 +59,33 @@ class Links(ABC):
         message = self.exchange({}, {peer: math.prod(shape) * dtype.itemsize})[peer]
         return message.view(dtype).view(tuple(shape))
 
+    @contextmanager
+    def timed(self, labels: Mapping[int, str] | None) -> Iterator[None]:
+        """Within this, the party's time and bytes are put down to the step that it last entered."""
+        self.labels = labels
+        self.enter(BEGIN)
+        try:
+            yield
+        finally:
+            self.meter.enter()
+            if labels:
+                self.labels = None
+                self._ranges.switch(None)
+
+    def enter(self, step: int) -> None:
+        """Turn to that position in the plan, or to `BEGIN` or `END`."""
+        self.meter.enter(step)
+        if self.labels:
+            self._ranges.switch(f"{self.name}: {self.labels[step]}")
+
+    def sweep(self, samples: float) -> None:
+        """Begin a pass over the plan that is worth so many samples, for a progress bar."""
+        self.enter(BEGIN)
+        self.meter.sweep(samples)
+
     def take_meter(self) -> Meter:
         """Give the counters, and start them again from zero."""
-        meter, self.meter = self.meter, Meter()
+        meter, self.meter = self.meter, Meter(self.name)
         return meter
 
 

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias, TypeVar, get_args
 
 from secinfer import errors
 from secinfer.errors import FormatError, SecinferError
-from secinfer.net.links import Meter, PeerLost
+from secinfer.net.links import PeerLost
+from secinfer.net.meter import Meter
 from secinfer.plan import codec
 from secinfer.runtime.serve import Command, Install
 
@@ -76,6 +77,9 @@ def encode(message: Message) -> list[bytes]:
     """A message's frames."""
     if isinstance(message, Install):
         return [json.dumps(["Install", {**vars(message), "plan": None}]).encode(), codec.encode(message.plan)]
+    if isinstance(message, Meter):
+        counted = {name: getattr(message, name) for name in ("party", "bytes_sent", "depth", "offline_wait")}
+        return [json.dumps(["Meter", {**counted, "settled": message.tallies()}]).encode()]
     return [json.dumps([type(message).__name__, asdict(message)]).encode()]
 
 

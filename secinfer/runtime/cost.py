@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 from secinfer.display.units import counted, format_bytes, format_seconds
-from secinfer.net.links import Meter
+from secinfer.net.meter import Meter
 
 
 @dataclass(frozen=True)

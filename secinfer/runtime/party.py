@@ -16,7 +16,8 @@ from secinfer.backends.base import Backend
 from secinfer.errors import FormatError
 from secinfer.net import handshake
 from secinfer.net.identity import Identity
-from secinfer.net.links import Links, Meter
+from secinfer.net.links import Links
+from secinfer.net.meter import Meter
 from secinfer.runtime import control
 from secinfer.runtime.control import Channel, encode
 from secinfer.runtime.failure import explain

@@ -8,7 +8,7 @@ from secinfer.backends.base import CLIENT, Backend
 from secinfer.errors import FormatError, SecinferError
 from secinfer.net import handshake
 from secinfer.net.identity import Identity
-from secinfer.net.links import Meter
+from secinfer.net.meter import Meter
 from secinfer.net.tls import TlsLinks
 from secinfer.runtime import control
 from secinfer.runtime.child import Child

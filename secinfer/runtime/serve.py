@@ -8,7 +8,8 @@ from typing import TypeAlias
 import torch
 
 from secinfer.backends.base import CLIENT, Backend, Material
-from secinfer.net.links import Links, Meter
+from secinfer.net.links import Links
+from secinfer.net.meter import Meter
 from secinfer.net.shaping import Network, shape
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Plan

@@ -10,7 +10,8 @@ from queue import SimpleQueue
 
 from secinfer.backends.base import Backend
 from secinfer.errors import SecinferError
-from secinfer.net.links import Links, Meter, PeerLost
+from secinfer.net.links import Links, PeerLost
+from secinfer.net.meter import Meter
 from secinfer.runtime.serve import Command
 
 CAUSE_SECONDS = 1.0  # how long a broken link waits for news of what broke it

@@ -22,6 +22,7 @@ from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS
 from secinfer.errors import ResourceError
+from secinfer.net.meter import END
 from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import TABLE_TILE, GateCall, Labels
 from secinfer.ops.ring import ring_for
@@ -162,6 +163,9 @@ class Builder:
         self.slot_bytes: list[int] = []
         self.work = Counter[Work]()
         self.table_bytes = self._tweaks = 0
+        self.step = END  # the position in the plan that is being lowered
+        self.starts: dict[int, int] = {}
+        self.step_bytes = Counter[int]()
 
     def input(self, size: int, number: Number) -> Value:
         self.inputs.append(Value(size, number, wires=len(self.slot_bytes)))
@@ -172,6 +176,8 @@ class Builder:
         present = [slot for slot in sources if slot is not None]
         assert len(present) == len(sources), "a value is converted to every form that is read"
         results = range(len(self.slot_bytes), len(self.slot_bytes) + len(stage.result_bytes))
+        if self.step != next(reversed(self.starts.values()), None):
+            self.starts[len(self.instructions)] = self.step
         self.instructions.append(Instruction(stage, present, results))
         self.slot_bytes += stage.result_bytes
         self.work.update({**stage.work, Work.STAGE: 1})
@@ -187,6 +193,7 @@ class Builder:
         self.layers.append(layer := Layer(program, elements, None, self._tweaks, self.table_bytes))
         self._tweaks += program.rows
         self.table_bytes += layer.tiles * layer.tile_bytes
+        self.step_bytes[self.step] += layer.tiles * layer.tile_bytes
         return layer
 
     def gates(
@@ -256,6 +263,8 @@ class Circuit:
         self.output_wires = sum(x.size * x.number.bits for x in ends)
         self.fingerprint = builder.place(gadgets.fingerprint(), self.output_wires)
         self.table_bytes, self.work, self._slot_bytes = builder.table_bytes, builder.work, builder.slot_bytes
+        self.starts = builder.starts  # the step of the plan, by the position of its first instruction
+        self.step_bytes = builder.step_bytes  # of tables
 
     def last_uses(self) -> list[list[Slot]]:
         """For each instruction, the slots that nothing needs once it has run."""

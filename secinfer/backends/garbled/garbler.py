@@ -1,5 +1,6 @@
 """The garbler's side: it draws a circuit's secrets, and makes its tables."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -33,8 +34,8 @@ class Garbling(Walk):
         self._input_zeros = generator.uniform([network.circuit.input_wires, 2], torch.int64)
         self.encoder = Encoder(network.circuit, self._input_zeros, self._offset)
 
-    def garble(self, tables: Tables) -> Decoder:
-        zeros = self.outputs(self._input_zeros, tables)
+    def garble(self, tables: Tables, enter: Callable[[int], None] | None = None) -> Decoder:
+        zeros = self.outputs(self._input_zeros, tables, enter)
         both = [fingerprint(self._circuit, self._round_keys.cpu(), x) for x in (zeros, zeros ^ self._offset)]
         return Decoder(self._circuit, self.key, torch.stack(both))
 

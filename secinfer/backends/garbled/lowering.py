@@ -9,6 +9,7 @@ from secinfer.backends.garbled import boolean, crt, gadgets, ring, shift_add
 from secinfer.backends.garbled.circuit import Builder, Circuit, Sources, Value
 from secinfer.backends.garbled.forms import BIT, Form, number_of
 from secinfer.backends.garbled.stretches import Choice, Free, Layout, decomposed_bits
+from secinfer.net.meter import END
 from secinfer.ops.devices import CPU
 from secinfer.plan.program import (
     Add,
@@ -28,7 +29,9 @@ from secinfer.plan.program import (
 def lower(layout: Layout, choice: Choice, device: torch.device = CPU) -> Circuit:
     builder, values = Builder(), list[Value]()
     for at, step in enumerate(layout.plan.steps):
+        builder.step = at
         values.append(lower_step(builder, layout, choice, at, [values[source] for source in step.sources]))
+    builder.step = END
     return boolean.finish(builder, [values[at] for at in layout.plan.outputs], device)
 
 

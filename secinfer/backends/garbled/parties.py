@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
+from secinfer.backends.garbled.circuit import wire_bytes
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.owners import Decoder, Encoder
@@ -14,6 +15,7 @@ from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.generator import fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
+from secinfer.net.meter import BEGIN, END
 from secinfer.plan.program import Result, Weights
 
 EVALUATOR = "server0"
@@ -26,14 +28,17 @@ class GarbledClient(Client):
     def prepare(self, samples: int) -> list[Material]:
         materials = []
         for _ in range(samples):
+            self._links.sweep(1)
             garbling, tables = self._draw(), StoredTables.empty(self._circuit)
-            decoder = garbling.garble(tables)
+            decoder = garbling.garble(tables, self._links.enter)
             zeros, offset = garbling.encoder.surrender()
             materials.append(
                 {"zeros": zeros, "offset": offset, "key": garbling.key, "fingerprints": decoder.fingerprints}
             )
+            self._links.enter(END)
             self._links.send(EVALUATOR, garbling.key, offline=True)
             self._links.send(EVALUATOR, tables.data.cpu(), offline=True)
+            self._links.meter.itemize([(BEGIN, SEED_BYTES), *self._circuit.step_bytes.items()], offline=True)
         return materials
 
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
@@ -41,6 +46,8 @@ class GarbledClient(Client):
         encoders, fresh = self.circuits(len(samples), prepared)
         labels = [encoder.encode(sample) for encoder, sample in zip(encoders, samples, strict=True)]
         self._links.send(EVALUATOR, torch.stack(labels))
+        sizes = [len(samples) * wire_bytes(x.size, x.number.bits) for x in self._circuit.inputs]
+        self._links.meter.itemize(enumerate(sizes), offline=False)
         decoders = self.decoders(prepared, fresh)
         shape = (len(samples), self._circuit.output_wires, 2)
         outputs = self._links.receive(EVALUATOR, shape, torch.int64)
@@ -59,8 +66,10 @@ class GarbledClient(Client):
         ]
         stream = OutgoingTables(self._links, EVALUATOR, self._circuit.device)
         for garbling in fresh:
+            self._links.sweep(1)
             self._links.send(EVALUATOR, garbling.key, offline=True)
-            decoders.append(garbling.garble(stream))
+            decoders.append(garbling.garble(stream, self._links.enter))
+        self._links.enter(END)
         stream.finish()
         return decoders
 
@@ -81,16 +90,19 @@ class GarbledServer(Server):
 
     def outputs(self, inputs: Tensor, prepared: Sequence[Material]) -> Tensor:
         """From the input's labels to the output's, as [samples, wires, 2]."""
-        return torch.stack(list(map(self._evaluate, inputs, prepared or [{}] * len(inputs))))
+        outputs = list(map(self._evaluate, inputs, prepared or [{}] * len(inputs)))
+        self._links.enter(END)
+        return torch.stack(outputs)
 
     def _evaluate(self, labels: Tensor, material: Material) -> Tensor:
         device = self._circuit.device
         tables: Tables
+        self._links.sweep(1)
         if material:
             key, tables = material["key"], StoredTables(material["tables"].to(device))
         else:
             key, tables = self._next_key(), IncomingTables(self._links, self._garbler, device)
-        return Evaluation(self.network, key).outputs(labels, tables)
+        return Evaluation(self.network, key).outputs(labels, tables, self._links.enter)
 
     def _next_key(self) -> Tensor:
         return self._links.receive(self._garbler, [SEED_BYTES], torch.uint8)

@@ -1,6 +1,7 @@
 """The walk over a circuit: the garbler takes it with the labels of zero, the evaluator with the true ones."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -48,14 +49,16 @@ class Walk(Side):
                 self._run_gates(call, source, result)
         return result
 
-    def outputs(self, inputs: Tensor, tables: Tables) -> Tensor:
+    def outputs(self, inputs: Tensor, tables: Tables, enter: Callable[[int], None] | None = None) -> Tensor:
         """From the inputs' labels to the outputs' and the range bit's, as [wires, 2] on the CPU."""
         circuit, network, self._tables = self._circuit, self._network, tables
         given = inputs.to(circuit.device).split([x.number.bits * x.size for x in circuit.inputs])
         slots = {x.wires: labels.view(-1, x.size, 2) for x, labels in zip(circuit.inputs, given, strict=True)}
-        for instruction, run, finished in zip(
-            circuit.instructions, network.runs, network.last_uses, strict=True
+        for at, (instruction, run, finished) in enumerate(
+            zip(circuit.instructions, network.runs, network.last_uses, strict=True)
         ):
+            if enter and at in circuit.starts:
+                enter(circuit.starts[at])
             _, sources, results = instruction
             slots.update(zip(results, run(self, *(slots[slot] for slot in sources)), strict=True))
             for slot in finished:

@@ -11,6 +11,7 @@ from secinfer.backends.mpc.setting import Setting
 from secinfer.crypto.generator import fresh_seed
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
+from secinfer.net.meter import END
 from secinfer.plan.program import Result
 
 
@@ -25,12 +26,14 @@ class MpcClient(Client):
         setting, samples = self._setting, len(inputs[0])
         seeds = torch.stack([material["seed"] for material in prepared]) if prepared else self._send_seeds(1)
         masks = setting.input_masks(seeds, samples)
-        for secret, mask, format in zip(inputs, masks, setting.input_formats, strict=True):
+        for at, (secret, mask, format) in enumerate(zip(inputs, masks, setting.input_formats, strict=True)):
+            self._links.enter(at)
             x = secret.to(format.ring).contiguous()
             first = x + mask
             second = x - mask if format.form is Form.FACTOR else first
             self._links.exchange({self._servers[P1]: first, self._servers[P2]: second}, {})
 
+        self._links.enter(END)
         known, mask = (self._hear(parties, samples) for parties in setting.revealers)
         *opened, in_range = (known - mask).split(setting.released_sizes, dim=1)
         steps = [setting.plan.steps[output] for output in setting.plan.outputs]

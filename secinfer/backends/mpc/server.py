@@ -17,6 +17,7 @@ from secinfer.backends.mpc.tape import Replay, record
 from secinfer.crypto.generator import Generator
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
+from secinfer.net.meter import END
 from secinfer.ops import aes
 from secinfer.ops.queue import open_queue
 from secinfer.plan.program import Weights
@@ -85,6 +86,7 @@ class MpcServer(Server):
         keys, seeds = (torch.stack([material[name] for material in prepared]) for name in ("keys", "seed"))
         kept = [material["kept"] for material in prepared]
         if self._party == P0:
+            self._links.enter(END)
             self._finish(keys, torch.stack(kept), [], offline=False)
         else:
             links = Replay(self._links, self._protocol.servers[P0], kept)
@@ -106,6 +108,7 @@ class MpcServer(Server):
     ) -> tuple[Tensor, list[Tensor]]:
         """The party's share of the outputs, and the digests of its checks."""
         setting = self._setting
+        self._links.sweep(samples)
         if self._party in KNOWERS:
             inputs = [
                 links.receive(CLIENT, (samples, step.size), format.ring)
@@ -116,7 +119,8 @@ class MpcServer(Server):
             inputs = setting.input_masks(seeds, samples)
         party = Party(self._protocol, links, keys)
         with self._queue.current():
-            released = Steps(setting, party, self._holder.linear.evaluate, self._queue, inputs, batch).run()
+            steps = Steps(setting, party, self._holder.linear.evaluate, self._queue, inputs, batch)
+            released = steps.run(self._links.enter)
         return released, party.digests
 
     def _finish(self, keys: Tensor, released: Tensor, digests: Sequence[Tensor], *, offline: bool) -> None:

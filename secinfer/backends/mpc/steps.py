@@ -22,6 +22,7 @@ from secinfer.backends.mpc.layers import (
 from secinfer.backends.mpc.party import Party
 from secinfer.backends.mpc.setting import Setting
 from secinfer.crypto.parameters import DIGEST_BITS
+from secinfer.net.meter import END
 from secinfer.ops.queue import Queue
 from secinfer.ops.ring import gather_terms
 from secinfer.plan.program import Argmax, Input, Lookup, Max, NotNegative, Rescale
@@ -47,12 +48,14 @@ class Steps:
         self._shares = dict(enumerate(inputs))
         self._digest = torch.zeros(len(inputs[0]), dtype=torch.int64)
 
-    def run(self) -> Tensor:
+    def run(self, enter: Callable[[int], None] = lambda at: None) -> Tensor:
         """MASKED shares of the outputs and the range bit, as int64 [samples, all their sizes]."""
         for at in range(len(self._plan.steps)):
+            enter(at)
             self._shares[at] = self._evaluate(at)
             for finished in self._setting.last_uses[at]:
                 del self._shares[finished]
+        enter(END)
         return self._release()
 
     def _evaluate(self, at: int) -> Tensor:

@@ -13,6 +13,7 @@ from secinfer.backends.tabula.gadgets.lookup import CompactLookup, Lookup
 from secinfer.backends.tabula.gadgets.products import Multiply, Select
 from secinfer.backends.tabula.gadgets.window import Window, knockout
 from secinfer.crypto.parameters import DIGEST_BITS
+from secinfer.net.meter import END
 from secinfer.ops.ring import ring_for
 from secinfer.ops.tables import Reading
 from secinfer.plan import program
@@ -45,7 +46,9 @@ class Circuit:
             self._gadgets(step, width) for step, width in zip(plan.steps, self.widths, strict=True)
         ]
         self.of_check = _check_gadgets(plan) if plan.checked else []
-        self.gadgets = list(with_inner(gadget for own in (*self.of_step, self.of_check) for gadget in own))
+        owners = [*enumerate(self.of_step), (END, self.of_check)]
+        self.step_of = {gadget: at for at, own in owners for gadget in with_inner(own)}
+        self.gadgets = list(self.step_of)
 
     @property
     def linear_bytes(self) -> tuple[int, int]:

@@ -114,10 +114,12 @@ class Dealer(Server):
 
     def _deal(self, samples: int) -> None:
         for at in self._circuit.layers:
+            self._links.enter(at)
             _, product, pad = self._seeded.layer(at, samples)
             self._links.send(SERVER, product.sub_(pad), offline=True)
         alone = Alone()
-        for gadget in self._circuit.gadgets:
+        for gadget, at in self._circuit.step_of.items():
+            self._links.enter(at)
             self._links.receive(SERVER, (1,), torch.uint8)
             for part in gadget.parts(samples):
                 whole, clients = gadget.generate(alone, len(part)), self._seeded.shares(gadget, len(part))

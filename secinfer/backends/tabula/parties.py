@@ -37,9 +37,12 @@ class _Side:
                 for own, part in zip(prepared, whole.tensor_split(samples), strict=True):
                     own[f"{owner}/{name}"] = part.clone() if samples > 1 else part
 
+        self._links.sweep(samples / 2)
         for at, material in self._supply.linear(samples).items():
             keep(f"layer.{at}", material)
+        self._links.sweep(samples / 2)
         for gadget, name in self._names.items():
+            self._links.enter(self._circuit.step_of[gadget])
             keep(name, self._supply.gadget(gadget, samples))
         return prepared
 
@@ -55,11 +58,14 @@ class _Side:
                 parts = {key.partition("/")[2]: [own[key] for own in prepared] for key in fields[owner]}
                 return {name: torch.cat(each) if samples > 1 else each[0] for name, each in parts.items()}
 
+            self._links.sweep(samples)
             return self._walk(
                 inputs, lambda at: join(f"layer.{at}"), lambda gadget: join(self._names[gadget])
             )
+        self._links.sweep(samples / 2)
         with self._offline():
             layers = self._supply.linear(samples)
+        self._links.sweep(samples / 2)
         return self._walk(inputs, layers.pop, partial(self._stream, samples))
 
     def _walk(

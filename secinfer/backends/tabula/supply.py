@@ -9,6 +9,7 @@ from secinfer.backends.tabula.circuit import Circuit
 from secinfer.backends.tabula.gadgets.base import Gadget
 from secinfer.backends.tabula.pair import Pair
 from secinfer.net.links import Links
+from secinfer.net.meter import END
 from secinfer.net.shaping import Network
 from secinfer.plan.program import Linear, Weights
 
@@ -41,14 +42,18 @@ class Joint(Supply):
         materials: dict[int, Material] = {at: {} for at in circuit.layers}
         if self._pair.one:
             weights = [self._held[step.weight] for step in circuit.plan.steps if isinstance(step, Linear)]
-            shares = linear.server_shares(self._links, CLIENT, layers, weights, samples, *self._options)
+            shares = linear.server_shares(
+                self._links, CLIENT, layers, weights, samples, *self._options, steps=[*materials]
+            )
         else:
             for at, layer in circuit.layers.items():
                 materials[at]["mask"] = self._pair.uniform(
                     (samples, layer.geometry.in_size), circuit.rings[at]
                 )
             masks = [material["mask"] for material in materials.values()]
-            shares = linear.client_shares(self._links, SERVER, layers, masks, *self._options)
+            shares = linear.client_shares(
+                self._links, SERVER, layers, masks, *self._options, steps=[*materials]
+            )
         for (at, material), share in zip(materials.items(), shares, strict=True):
             material["share"] = share.to(circuit.rings[at]).contiguous()
         return materials
@@ -56,5 +61,7 @@ class Joint(Supply):
     def gadget(self, gadget: Gadget, samples: int) -> Material:
         material = gadget.make(samples, partial(gadget.generate, self._pair))
         if gadget is self._circuit.gadgets[-1]:
+            self._links.enter(END)
             self._pair.confirm()
+            self._links.enter(self._circuit.step_of[gadget])
         return material

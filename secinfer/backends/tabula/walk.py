@@ -14,6 +14,7 @@ from secinfer.backends.tabula.circuit import Circuit
 from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, SEED_BYTES
+from secinfer.net.meter import END
 from secinfer.ops import aes
 from secinfer.ops.devices import CPU
 from secinfer.ops.ring import Convolution, combine, gather, gather_terms, ring_for
@@ -50,9 +51,10 @@ class Walk:
 
     def run(self, inputs: Sequence[Tensor]) -> Result | None:
         """The client's share of an input is the input, and the server's is zero. The client gets a result."""
-        circuit, plan = self._circuit, self._circuit.plan
+        circuit, plan, enter = self._circuit, self._circuit.plan, self._party.links.enter
         values = {at: x.to(self._device, circuit.rings[at]).contiguous() for at, x in enumerate(inputs)}
         for at in range(len(inputs), len(plan.steps)):
+            enter(at)
             y = self._evaluate(at, [values[source] for source in plan.steps[at].sources])
             shape = (len(inputs[0]), plan.steps[at].size)
             values[at] = placed(
@@ -60,6 +62,7 @@ class Walk:
             ).contiguous()
             for finished in circuit.last_uses[at]:
                 del values[finished]
+        enter(END)
         shares = [values[at] for at in plan.outputs]
         return self._reveal(self._check(shares) if plan.checked else shares)
 

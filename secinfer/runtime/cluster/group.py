@@ -12,7 +12,7 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material
 from secinfer.errors import FormatError, LinkError, ProtocolAbort, SecinferError
-from secinfer.net.links import Meter
+from secinfer.net.meter import Meter
 from secinfer.net.watch import Farewell, Watch
 from secinfer.plan.program import Result, Weights
 from secinfer.runtime.cluster import notes

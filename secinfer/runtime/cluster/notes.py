@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from secinfer.errors import LinkError, ProtocolAbort, ResourceError, SecinferError
-from secinfer.net.links import Meter
+from secinfer.net.meter import Meter
 from secinfer.net.watch import Farewell, Purpose
 from secinfer.plan.codec import LARGEST_PLAN
 from secinfer.runtime.failure import LONGEST_REASON, is_out_of_memory
@@ -113,7 +113,7 @@ class Done(Note, frozen=True):
         return Done((sent[0], sent[1]), (depth[0], depth[1]), meter.offline_wait)
 
     def meter(self) -> Meter:
-        return Meter(list(self.bytes_sent), list(self.depth), self.offline_wait)
+        return Meter("", list(self.bytes_sent), list(self.depth), self.offline_wait)
 
 
 class Rest(Note, frozen=True):

@@ -12,13 +12,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import Layer
+from secinfer.backends.tabula.linear.layout import Layer, Layout
 from secinfer.backends.tabula.linear.schedule import CHECK_WORDS, Job, Packing, Schedule
 from secinfer.backends.tabula.linear.sizes import divide_up
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.errors import PrecisionError, ProtocolAbort
 from secinfer.net.links import Links
+from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 
 
@@ -29,10 +30,13 @@ def client_shares(
     masks: Sequence[Tensor],
     packing: Packing,
     network: Network | None = None,
+    *,
+    steps: Sequence[int] = (),
 ) -> list[Tensor]:
     """The client's share of W r for each layer: int64 [samples, out_size] below 2^bits.
 
-    A layer's masks are integers [samples, in_size], of which only the low bits count.
+    A layer's masks are integers [samples, in_size], of which only the low bits count. `steps` has the
+    layers' positions in a plan, for the links' meter.
     """
     if not layers:
         return []
@@ -40,21 +44,20 @@ def client_shares(
     for layer, mask in zip(layers, masks, strict=True):
         _check_shape(layer, "masks", mask, (samples, layer.geometry.in_size))
     schedule = Schedule.of(layers, samples, packing, network)
-    channel, shares = _Channel(links, server, schedule), _Shares(schedule)
+    channel, shares = _Channel(links, server, schedule, steps), _Shares(schedule)
     owners = {scheme: KeyOwner(scheme) for scheme in schedule.keys}
-    channel.exchange([owners[scheme].keys(steps) for scheme, steps in schedule.keys.items()], [])
+    channel.exchange([owners[scheme].keys(turns) for scheme, turns in schedule.keys.items()], [])
 
     for ahead, behind in zip([*schedule.bundles, []], [[], *schedule.bundles], strict=True):
         requests = []
         for job in ahead:
-            layout = schedule.layouts[job.layer]
+            layout = channel.turn_to(job)
             requests.append(
                 layout.request(owners[layout.reply.scheme], masks[job.layer], job.block, job.rows)
             )
-        for job, reply in zip(
-            behind, channel.exchange(requests, [job.reply_words for job in behind]), strict=True
-        ):
-            layout, into = schedule.layouts[job.layer], shares.part(job)
+        replies = channel.exchange(requests, [job.reply_words for job in behind], ahead)
+        for job, reply in zip(behind, replies, strict=True):
+            layout, into = channel.turn_to(job), shares.part(job)
             reply = reply.view(len(layout.moduli), len(job.rows) * layout.grid.outputs, -1)
             into.copy_(layout.receive(owners[layout.reply.scheme], reply).view_as(into))
     return shares.all()
@@ -69,6 +72,7 @@ def server_shares(
     packing: Packing,
     network: Network | None = None,
     *,
+    steps: Sequence[int] = (),
     made: Counter[str] | None = None,
 ) -> list[Tensor]:
     """The server's shares, which are uniform. `made` counts its products, additions and rotations."""
@@ -77,11 +81,11 @@ def server_shares(
     for layer, weight in zip(layers, weights, strict=True):
         _check_weights(layer, weight)
     schedule = Schedule.of(layers, samples, packing, network)
-    channel, shares = _Channel(links, client, schedule), _Shares(schedule)
+    channel, shares = _Channel(links, client, schedule, steps), _Shares(schedule)
     notice_closing = partial(links.exchange, {}, {}, offline=True)
     evaluators = {
-        scheme: Evaluator(scheme, steps, keys, Counter() if made is None else made, notice_closing)
-        for (scheme, steps), keys in zip(
+        scheme: Evaluator(scheme, turns, keys, Counter() if made is None else made, notice_closing)
+        for (scheme, turns), keys in zip(
             schedule.keys.items(), channel.exchange([], schedule.key_words), strict=True
         )
     }
@@ -91,23 +95,30 @@ def server_shares(
         for job, request in zip(
             bundle, channel.exchange([], [job.request_words for job in bundle]), strict=True
         ):
-            layout = schedule.layouts[job.layer]
+            layout = channel.turn_to(job)
             evaluator = evaluators[layout.reply.scheme]
             replies.append(
                 layout.respond(evaluator, weights[job.layer], job.block, request, shares.part(job))
             )
-        channel.exchange(replies, [])
+        channel.exchange(replies, [], bundle)
     return shares.all()
 
 
 class _Channel:
     """Any words are valid ciphertexts, so a checksum tells a damaged message from a sound one."""
 
-    def __init__(self, links: Links, peer: str, schedule: Schedule) -> None:
+    def __init__(self, links: Links, peer: str, schedule: Schedule, steps: Sequence[int]) -> None:
         self._links, self._peer, self._fingerprint = links, peer, schedule.fingerprint
+        self._layouts, self._steps = schedule.layouts, steps or range(len(schedule.layouts))
 
-    def exchange(self, parts: Sequence[Tensor], sizes: list[int]) -> Sequence[Tensor]:
-        """Send the parts, if any, and receive parts with those numbers of words, if any."""
+    def turn_to(self, job: Job) -> Layout:
+        self._links.enter(self._steps[job.layer])
+        return self._layouts[job.layer]
+
+    def exchange(
+        self, parts: Sequence[Tensor], sizes: list[int], jobs: Sequence[Job] = ()
+    ) -> Sequence[Tensor]:
+        """Send the parts, if any, of those jobs. Receive parts with those numbers of words, if any."""
         sends, receives = {}, {self._peer: 8 * (sum(sizes) + CHECK_WORDS)} if sizes else {}
         if parts:
             message = torch.cat(
@@ -115,6 +126,8 @@ class _Channel:
             )
             message[-1] = self._checksum(message)
             sends[self._peer] = message
+            items = [(self._steps[job.layer], part.nbytes) for job, part in zip(jobs, parts, strict=False)]
+            self._links.meter.itemize([*items, (BEGIN, 8 * CHECK_WORDS)], offline=True)
         received = self._links.exchange(sends, receives, offline=True)
         if not sizes:
             return []

@@ -14,7 +14,7 @@ from secinfer.backends.garbled.joint import GARBLER, JointEvaluator, JointGarble
 from secinfer.backends.garbled.parties import EVALUATOR, GarbledServer
 from secinfer.backends.garbled.walk import Network
 from secinfer.errors import LinkError
-from secinfer.net.links import Meter
+from secinfer.net.meter import Meter
 from secinfer.net.watch import PURPOSES
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Weights
