@@ -14,6 +14,7 @@ from secinfer.net.links import PeerLost
 from secinfer.net.stream import Stream, Task
 
 HEADER = struct.Struct("<QI?B")  # the payload's size, its depth, whether it is offline, and its channel
+_DEEPEST = (1 << 32) - 1  # only a peer's false count can bring a clock this far
 
 _ADDRESS_SPACE = memoryview((ctypes.c_char * sys.maxsize).from_address(0)).cast("B")
 
@@ -26,7 +27,7 @@ class Frame(NamedTuple):
 
 
 def write(stream: Stream, peer: str, frame: Frame) -> Task:
-    header = HEADER.pack(frame.payload.nbytes, frame.depth, frame.offline, frame.channel)
+    header = HEADER.pack(frame.payload.nbytes, min(frame.depth, _DEEPEST), frame.offline, frame.channel)
     try:
         yield from stream.write(header, _memory_of(frame.payload))
     except OSError as error:

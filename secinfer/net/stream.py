@@ -29,6 +29,7 @@ class Stream:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=server_side)
         self._scratch = memoryview(bytearray(CHUNK))
+        self.reads_begun = self.reads_ended = 0
 
     @property
     def peer_certificate(self) -> bytes | None:
@@ -61,6 +62,7 @@ class Stream:
 
     def read_into(self, buffer: memoryview) -> Task:
         read = self._tls.read
+        self.reads_begun += 1
         # Asking first spares an exception in the usual case, where nothing has come yet.
         if buffer and not (self._tls.pending() or self._incoming.pending):
             yield from self._fill()
@@ -74,6 +76,7 @@ class Stream:
             if not count:
                 raise ConnectionError("closed by the peer")
             buffer = buffer[count:]
+        self.reads_ended += 1
 
     def interrupt(self) -> None:
         """Break the connection, and wake whoever waits on it. Any thread may call this."""

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from secinfer.errors import LinkError, ProtocolAbort, SecinferError
@@ -61,6 +62,14 @@ class _Control:
         self.outbox: deque[bytes] = deque()
 
 
+@dataclass
+class _FirstData:
+    peer: str
+    seconds: float
+    reads_before: int
+    waited: float = 0.0
+
+
 class Watch:
     """The first failure breaks off `links`, and wakes whoever waits here. Any thread may `add` and `fail`."""
 
@@ -71,7 +80,8 @@ class Watch:
         self.links = TlsLinks(name, self._data, silence)
         self.failure: SecinferError | None = None
         self._changed = threading.Condition()  # also guards the control streams and their tasks
-        self._closed = False
+        self._farewell: bytes | None = None  # its frame, once this is closed
+        self._first_data: _FirstData | None = None
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._tasks = Tasks([self._hear_bell()])
@@ -81,10 +91,16 @@ class Watch:
     def add(self, peer: str, purpose: Purpose, stream: Stream) -> None:
         """Take over a connection, or raise ConnectionError."""
         with self._changed:
-            if self.failure or peer in (self._data if purpose == "data" else self._controls):
-                raise ConnectionError("the conversation has ended, or has that connection already")
+            if self._farewell:
+                if purpose == "control":  # a latecomer hears the cause too
+                    Tasks([stream.write(self._farewell)])
+                raise ConnectionError("the conversation has ended")
+            if peer in (self._data if purpose == "data" else self._controls):
+                raise ConnectionError("the conversation has that connection already")
             if purpose == "data":
                 self._data[peer] = stream
+                if self.failure:
+                    stream.interrupt()
             else:
                 self._controls[peer] = control = _Control(stream)
                 self._tasks.advance(self._listen(peer, control))
@@ -115,6 +131,11 @@ class Watch:
                 self.check()
             return inbox.popleft()
 
+    def expect_data(self, peer: str, seconds: float) -> None:
+        """Fail if `links` waits that long for the peer before any more data has come from anybody."""
+        with self._changed:
+            self._first_data = _FirstData(peer, seconds, self._data_reads())
+
     def check(self) -> None:
         if self.failure:
             raise self.failure
@@ -143,11 +164,11 @@ class Watch:
     def close(self, farewell: bytes) -> None:
         """Leave a note with every peer that can be reached without waiting."""
         with self._changed:
-            if self._closed:
+            if self._farewell:
                 return
-            self._closed = True
+            self._farewell = frame(farewell, FAREWELL)
             for peer in self._controls:
-                self._post(peer, frame(farewell, FAREWELL))
+                self._post(peer, self._farewell)
             self.fail(LinkError("the conversation was closed"))
         if threading.current_thread() is not self._thread:  # the garbage collector may run there
             self._thread.join()
@@ -176,6 +197,17 @@ class Watch:
                     next_beat = time.monotonic() + HEARTBEAT_SECONDS
                     for peer in (peer for peer, control in self._controls.items() if not control.outbox):
                         self._post(peer, frame(b"", HEARTBEAT))
+                    self._count_wait()
+
+    def _count_wait(self) -> None:
+        if (first := self._first_data) and self._data_reads() == first.reads_before:
+            stream = self._data[first.peer]
+            first.waited += HEARTBEAT_SECONDS * (stream.reads_begun > stream.reads_ended)
+            if first.waited > first.seconds:
+                self.fail(LinkError(f"{first.peer} sent no data within {first.seconds:g} s of its request"))
+
+    def _data_reads(self) -> int:
+        return sum(stream.reads_ended for stream in self._data.values())
 
     def _quiet_since(self, moment: float) -> list[str]:
         return [peer for peer, control in self._controls.items() if control.heard < moment]

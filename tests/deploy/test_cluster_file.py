@@ -68,6 +68,15 @@ def test_a_mistake_is_named_by_its_key(path, old, new, complaint):
         connect(edited(path, old, new))
 
 
+@pytest.mark.parametrize("mode", [0o640, 0o604, 0o620])
+def test_a_key_that_is_not_private_is_refused(path, mode):
+    path.with_name("server1.key").chmod(mode)
+    with pytest.raises(FormatError, match=r"servers.server1.key .* chmod 600 \S+server1.key"):
+        Cluster(path).identity("server1", server=True)
+    path.with_name("server1.key").chmod(0o400)
+    assert Cluster(path).identity("server1", server=True).name == "server1"
+
+
 def test_the_file_must_be_for_the_models_backend_and_servers(path, saved):
     with pytest.raises(FormatError, match="backend is 'trio', but the model is for 'garbled'"):
         connect(path, model=saved("garbled"))

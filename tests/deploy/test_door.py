@@ -13,7 +13,7 @@ import secinfer
 from secinfer import LinkError, ProtocolAbort
 from secinfer.net import door
 from secinfer.net.watch import frame
-from secinfer.runtime.cluster import host, notes, seat
+from secinfer.runtime.cluster import host, notes, refusals, seat
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.keygen import make_key
 from secinfer.runtime.saved.folder import SavedModel
@@ -154,6 +154,25 @@ def test_garbage_and_stalled_callers_are_dropped_while_a_client_goes_on(cluster,
         assert all(map(is_dropped, stalled))
         eventually(lambda: "handshake took over" in caplog.text)
     assert_serves(remote)
+
+
+def test_a_flood_of_refusals_takes_few_lines_of_the_log(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(refusals, "MOST_LINES", 3)
+    monkeypatch.setattr(refusals, "PERIOD_SECONDS", 1e6)
+    servers = cluster("garbled")
+
+    def be_refused():
+        with socket.create_connection(servers.address("server0"), 60) as caller:
+            caller.shutdown(socket.SHUT_WR)
+            assert not caller.recv(1)
+
+    for _ in range(10):
+        be_refused()
+    monkeypatch.setattr(refusals, "PERIOD_SECONDS", 0)
+    eventually(lambda: "turned away 7 more" in caplog.text)
+    assert caplog.text.count("turned away a caller") == 3
+    be_refused()
+    eventually(lambda: caplog.text.count("turned away a caller") == 4)
 
 
 def test_conversations_are_limited_for_each_client_and_in_all(cluster, saved):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from secinfer import LinkError, ProtocolAbort, ResourceError
+from secinfer.backends import BACKENDS
 from secinfer.net import watch
 from secinfer.runtime.cluster import attendant, notes, seat
 from secinfer.runtime.cluster.notes import Infer, Prepare
@@ -163,6 +164,33 @@ def test_ctrl_c_ends_the_conversation_and_the_next_call_works(cluster, monkeypat
 
 
 ONE, PIECE = Infer(1, [], True), "0" * 32
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_client_that_asks_and_sends_nothing_is_dropped_and_frees_the_memory(cluster, hurry, backend):
+    servers = cluster(backend, limits="first_data_seconds = 0.2")
+    conversation = servers.connect()._session._groups[0]._conversation
+    conversation.tell(ONE)
+    with pytest.raises(LinkError, match=r"client sent no data within 0\.2 s"), conversation.guarded():
+        conversation.hear(notes.Done)
+    eventually(lambda: not any(host._seat._set_aside for host in servers.hosts.values()))
+
+
+def test_the_deadline_for_first_data_spares_a_slow_server_and_a_later_pause(
+    cluster, hurry, before_infer, monkeypatch
+):
+    remote = cluster("garbled", limits="first_data_seconds = 0.2").connect()
+    garbler = remote._session._groups[0]._client
+    decoders, labels_sent = garbler.decoders, threading.Event()
+
+    def pausing(*args):
+        labels_sent.set()
+        time.sleep(1)
+        return decoders(*args)
+
+    monkeypatch.setattr(garbler, "decoders", pausing)
+    before_infer["server0"] = lambda: (labels_sent.wait(60), time.sleep(0.5))
+    assert_serves(remote, "garbled")
 
 
 @pytest.mark.parametrize(

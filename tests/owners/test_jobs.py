@@ -1,13 +1,17 @@
 """Jobs of several owners: their results, and what happens when one goes wrong."""
 
+import threading
+
 import pytest
 import torch
 from torch import nn
 
 import secinfer
 from secinfer.backends.garbled.backend import Garbled
-from secinfer.backends.garbled.joint import JointEvaluator
+from secinfer.backends.garbled.joint import JointEvaluator, JointGarbler
+from secinfer.net import watch
 from secinfer.runtime.cluster.config import Ownership
+from secinfer.runtime.cluster.seat import Seat
 from tests.api.helpers import noise
 from tests.deploy.clusters import eventually
 from tests.owners.sites import compiled, inputs, parts
@@ -24,9 +28,7 @@ def assert_right(outcomes, x=X):
 def assert_all_fail(outcomes, words, kind=secinfer.LinkError):
     for error in outcomes.values():
         assert isinstance(error, kind)
-        # An owner may notice that another has left before it hears why.
-        assert words in str(error) or " left." in str(error)
-    assert any(words in str(error) for error in outcomes.values())
+        assert words in str(error)
 
 
 def test_only_the_results_owner_gets_the_result_and_a_name_may_serve_again(site):
@@ -140,6 +142,64 @@ def test_an_owner_that_is_lost_in_the_middle_is_named(site, monkeypatch):
         patch.setattr("secinfer.crypto.transfer.Receiver.receive", lambda *_: 1 / 0)
         assert_all_fail(servers.run(parts(*X)), "alice")
     assert_right(servers.run(parts(*X)))
+
+
+def fail_garbler(monkeypatch, when):
+    def fail(*_):
+        eventually(when)
+        raise secinfer.ResourceError("the first cause")
+
+    monkeypatch.setattr(JointGarbler, "__init__", fail)
+
+
+def delay_garblers_farewell(monkeypatch, *, first, until):
+    close = watch.Watch.close
+
+    def staggered(self, farewell):
+        if self.links.name == "garbler":
+            with self._changed:
+                self._post(first, watch.frame(farewell, watch.FAREWELL))
+            eventually(until)
+        close(self, farewell)
+
+    monkeypatch.setattr(watch.Watch, "close", staggered)
+
+
+def test_the_cause_reaches_those_who_first_hear_that_another_owner_has_left(site, monkeypatch):
+    servers, joined, start = site(), threading.Event(), JointEvaluator.__init__
+    monkeypatch.setattr(JointEvaluator, "__init__", lambda *args: joined.set() or start(*args))
+    fail_garbler(monkeypatch, when=joined.is_set)
+    calls = {}
+    delay_garblers_farewell(monkeypatch, first="alice", until=lambda: all(x.done() for x in calls.values()))
+    calls.update({name: servers.submit(name, *args) for name, args in parts(*X).items()})
+    errors = {name: call.exception(60) for name, call in calls.items()}
+    assert_all_fail(errors, "the first cause", secinfer.ResourceError)
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_the_cause_reaches_an_owner_who_comes_to_the_evaluator_too_late(site, monkeypatch, forgotten):
+    servers, call, tried = site(), Seat.call, []
+    for name in parts(*X):
+        servers.connect(name)
+    evaluator = servers.hosts["server0"][0]
+    eventually(lambda: not evaluator._attendants)
+    if not forgotten:
+        monkeypatch.setattr(evaluator, "_forget_ended", lambda: 0)
+
+    def late(self, own, callees, *rest):
+        if self.name == "garbler" or list(callees) != ["server0"]:
+            return call(self, own, callees, *rest)
+        eventually(lambda: not any(forgotten or x.is_alive() for x in [*evaluator._attendants.values()]))
+        try:
+            return call(self, own, callees, *rest)
+        finally:
+            tried.append(self.name)
+
+    monkeypatch.setattr(Seat, "call", late)
+    monkeypatch.setattr(watch, "CAUSE_SECONDS", 30)
+    fail_garbler(monkeypatch, when=lambda: True)
+    delay_garblers_farewell(monkeypatch, first="server0", until=lambda: len(tried) == 3)
+    assert_all_fail(servers.run(parts(*X)), "the first cause", secinfer.ResourceError)
 
 
 def test_a_cheating_evaluator_is_caught(site, monkeypatch):

@@ -100,10 +100,8 @@ def test_an_owner_that_cheats_in_the_transfer_gets_no_label_and_uses_up_the_circ
 
     with monkeypatch.context() as patch:
         patch.setattr(Receiver, "choose", inconsistent)
-        errors = servers.run(parts(*X)).values()
-    # An owner may notice that another has left before it hears why.
-    assert all(isinstance(error, secinfer.ProtocolAbort | secinfer.LinkError) for error in errors)
-    assert any(isinstance(error, secinfer.ProtocolAbort) for error in errors)
+        for error in servers.run(parts(*X)).values():
+            assert isinstance(error, secinfer.ProtocolAbort)
     assert len(sent["alice", "garbler"][-1]) == 16  # the challenge
     assert not list(servers.folder.glob("material/garbler/**/*.unused"))
     spent = blocks(*(offset for _, offset in secrets))

@@ -110,6 +110,7 @@ class Attendant(threading.Thread):
             service.calling.add(self)
             if threads != (share := service.threads_for(self)):
                 limit_own_threads(threads := share)
+            watch.expect_data(self._client, self._seat.cluster.limits.first_data_seconds)
             match request:
                 case Infer():
                     self._infer(role, request)

@@ -1,6 +1,7 @@
 """cluster.toml: who takes part, where the servers listen, and each party's pinned certificate."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -29,6 +30,7 @@ LAST_PORT = 65535
 _ADDRESS = re.compile(r"(?:\[([0-9A-Za-z:.%]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)):(\d{1,5})", re.ASCII)
 
 Table = TypeVar("Table")
+Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=1e6)]
 
 Mistake: TypeAlias = Callable[[str, str], Exception]
 """Makes an error from a key of the cluster file and a complaint."""
@@ -39,9 +41,10 @@ class Limits(Struct, forbid_unknown_fields=True):
 
     conversations: Annotated[int, Meta(ge=1)] = 64
     conversations_per_client: Annotated[int, Meta(ge=1)] = 32
-    silence_seconds: Annotated[float, Meta(gt=0, le=1e6)] = SILENCE_SECONDS
+    silence_seconds: Seconds = SILENCE_SECONDS
+    first_data_seconds: Seconds = 60.0  # of a request, for which memory has been set aside
     material_gb_per_client: Annotated[float, Meta(ge=0)] = 64.0
-    gather_seconds: Annotated[float, Meta(gt=0, le=1e6)] = 60.0  # for all of a job's owners to come
+    gather_seconds: Seconds = 60.0  # for all of a job's owners to come
 
 
 class Party(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -126,6 +129,8 @@ class Cluster:
         party = self._parties[name]
         path = self._resolve(party.key) if party.key else self._resolve(party.certificate).with_suffix(".key")
         try:
+            if path.stat().st_mode & 0o077:
+                raise ValueError(f"other users have access to it. Run chmod 600 {shlex.quote(str(path))}")
             return Identity(name, stored=(path.read_bytes(), self.certificates[name]))
         except (OSError, TypeError, ValueError) as error:
             raise self.mistake(f"{self._key_of(name)}.key", f"({path}) cannot be used: {error}") from error

@@ -86,7 +86,10 @@ class Conversation:
 
     def close(self) -> None:
         if os.getpid() == self._process:  # a forked child leaves its parent's connections alone
-            self.watch.close(notes.encode(Ending("left", f"{self._seat.name} left")))
+            self.watch.close(notes.encode(self._ending()))
+
+    def _ending(self) -> Ending:
+        return Ending("left", f"{self._seat.name} left")
 
 
 def fetch_model(seat: Seat) -> PublicModel:

@@ -17,6 +17,7 @@ from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.attendant import Attendant, Service
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.notes import Hello, Refusal, Versioned, Welcome
+from secinfer.runtime.cluster.refusals import Refusals
 from secinfer.runtime.cluster.seat import CONNECT_SECONDS, GLANCE_SECONDS, Seat
 from secinfer.runtime.saved.folder import SavedModel
 
@@ -60,15 +61,17 @@ class Host:
 
     def serve(self, listener: socket.socket) -> bool:
         """Serve until `stop`. False if some conversation's thread is still inside a kernel."""
-        seat, tasks = self._seat, Tasks()
+        seat, tasks, refusals = self._seat, Tasks(), Refusals(self._seat.name)
         callers = {name: pem for name, pem in seat.cluster.certificates.items() if name != seat.name}
-        with listener, closing(Door(seat.identity, callers, tasks, self._admit, self._refused)) as door:
+        with listener, closing(Door(seat.identity, callers, tasks, self._admit, refusals.add)) as door:
             tasks.advance(door.answer(listener))
             log.info("%s is serving model %s at %s", seat.name, seat.model.digest[:16], self.address)
             while not self._stopping:
                 tasks.step(GLANCE_SECONDS)
                 door.expire(CONNECT_SECONDS)
+                refusals.expire()
                 self._forget_ended()
+        refusals.sum_up()
         return self._drain()
 
     def stop(self) -> None:
@@ -165,6 +168,3 @@ class Host:
             except RuntimeError as error:
                 raise LinkError(f"{self._seat.name} cannot start another thread") from error
         return self._attendants[key]
-
-    def _refused(self, origin: str, reason: str) -> None:
-        log.warning("%s turned away a caller from %s: %s", self._seat.name, origin, reason)

@@ -15,16 +15,27 @@ from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.joint import GARBLER, JointInputOwner, receive_result
 from secinfer.backends.garbled.owners import bits_of
 from secinfer.backends.garbled.parties import EVALUATOR
-from secinfer.errors import ProtocolAbort, SecinferError
+from secinfer.errors import LinkError, ProtocolAbort, SecinferError
+from secinfer.net.links import PeerLost
 from secinfer.plan.program import Result
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.group import Conversation, Progress, fetch_model
-from secinfer.runtime.cluster.notes import Done, Finished, Infer, Join, Meet, Rest
+from secinfer.runtime.cluster.notes import Done, Ending, Finished, Infer, Join, Meet, Rest
 from secinfer.runtime.cluster.owners.terms import Terms
 from secinfer.runtime.cluster.remote import patiently
 from secinfer.runtime.cluster.seat import Seat
 from secinfer.runtime.cost import Run
+
+
+class _Job(Conversation):
+    """A server may hear an owner leave before it hears the cause, and tells the others only what came first.
+
+    So an owner passes on what its watch has found. That is never the outcome of its own work on secrets.
+    """
+
+    def _ending(self) -> Ending:
+        return Ending.of(self._seat.name, self.watch.failure) if self.watch.failure else super()._ending()
 
 
 class Owner:
@@ -59,7 +70,10 @@ class Owner:
             if samples not in (None, meet.samples):
                 raise ProtocolAbort(f"{GARBLER} announced {meet.samples} samples in place of {samples}")
             began = time.perf_counter()
-            seat.call(watch, [EVALUATOR], GARBLER, meet.conversation)
+            try:
+                seat.call(watch, [EVALUATOR], GARBLER, meet.conversation)
+            except LinkError as error:  # if the job has just failed, the garbler is about to say why
+                raise PeerLost(str(error)) from error
             results = self._run(conversation, meet, integers)
             reports = notes.decode(GARBLER, watch.hear(GARBLER), Finished).reports
             run = Run.measured([done.meter() for done in reports], time.perf_counter() - began)
@@ -70,7 +84,7 @@ class Owner:
         return Result.join(results) if results else None, run
 
     def _call_garbler(self, seat: Seat, job: bytes) -> Conversation:
-        conversation = Conversation(seat)
+        conversation = _Job(seat)
         with conversation.guarded():
             seat.call(conversation.watch, [GARBLER], GARBLER, job)
         return conversation
