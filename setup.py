@@ -1,6 +1,7 @@
 """Builds the kernels against torch's stable ABI, so one binary serves every torch from 2.11 on.
 
 The CUDA kernels are built too if there are nvcc and a GPU. SECINFER_CUDA=1 or 0 overrules that.
+SECINFER_SANITIZE=1 is for scripts/sanitize.sh.
 """
 
 import os
@@ -15,6 +16,9 @@ CUTLASS = "nvidia-cutlass>=4.2,<5"
 COMMON_FLAGS = ["-std=c++17", "-O3", "-DTORCH_TARGET_VERSION=0x020b000000000000"]
 # Ampere and Ada run the first. Hopper runs the second, and later cards compile the first's PTX.
 TARGETS = ["-gencode=arch=compute_80,code=[sm_80,compute_80]", "-gencode=arch=compute_90a,code=sm_90a"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Python's own flags make signed overflow wrap, and UBSan would then not look for it.
+SANITIZED = [*SANITIZERS, "-fno-wrapv", "-fstrict-overflow", "-O1", "-g1"]
 
 
 def files(folder: str, pattern: str) -> list[str]:
@@ -42,12 +46,14 @@ def cutlass_headers() -> Path | None:
 
 
 def cpu_kernels() -> Extension:
+    sanitizing = SANITIZED if os.environ.get("SECINFER_SANITIZE") == "1" else []
     return CppExtension(
         "secinfer._kernels",
         sources=files("csrc", "*.cpp"),
         depends=files("csrc", "*.h"),
         include_dirs=[str(Path("csrc").resolve())],
-        extra_compile_args=[*COMMON_FLAGS, "-g0", "-Wall", "-fvisibility=hidden"],
+        extra_compile_args=[*COMMON_FLAGS, "-Wall", "-fvisibility=hidden", *(sanitizing or ["-g0"])],
+        extra_link_args=sanitizing,
         py_limited_api=True,
     )
 
