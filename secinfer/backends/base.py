@@ -6,14 +6,19 @@ on disk, and sees to it that each sample's material is used once.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Self, TypeAlias
 
 from torch import Tensor
 
+from secinfer.backends.ledger import Ledger
+from secinfer.backends.pieces import even_pieces
+from secinfer.backends.prediction import Memory, Place, Prediction, Row, places
 from secinfer.errors import SecinferError
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network
+from secinfer.plan.cache import by_plan
 from secinfer.plan.program import Plan, Result, ShortIndex, Weights
 
 CLIENT = "client"
@@ -102,9 +107,46 @@ class Backend(ABC):
     def piece(self, plan: Plan) -> int:
         """The most samples to run at once."""
 
+    @by_plan
+    def predict(self, plan: Plan, samples: int, *, prepared: bool = False) -> Prediction:
+        """What a call on this machine will cost, and `prepare` before it if `prepared`. It runs no protocol.
+
+        A backend's part in this is `rehearse`, `rehearse_preparing`, `material` and `memory`.
+        """
+        if samples < 1:
+            raise ValueError(f"There must be at least one sample, not {samples}.")
+        ledger, pieces = Ledger((CLIENT, *self.servers)), even_pieces(samples, self.piece(plan))
+        if prepared:
+            ledger.then(self.rehearse_preparing(plan, samples))
+        for size, times in Counter(pieces).items():
+            ledger.then(self.rehearse(plan, size, prepared=prepared), times)
+        memory, material = self.memory(plan, pieces[0], prepared=prepared), self.material(plan)
+        stored = {place: samples * sum(material.get(place, {}).values()) for place in places(plan)}
+        online, offline = ledger.counts
+        return Prediction(
+            offline=ledger.total(offline=True),
+            online=ledger.total(offline=False),
+            stored_bytes=samples * max(self.prepared_bytes(plan).values()),
+            memory=memory.peak + prepared * sum(stored.values()),
+            offline_link_bytes=max(ledger.links[True].values(), default=0),
+            online_link_bytes=max(ledger.links[False].values(), default=0),
+            rows=tuple(
+                Row(place, offline[place], online[place], stored[place], memory.working.get(place, 0))
+                for place in places(plan)
+            ),
+        )
+
+    def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
+        """What the parties send and compute in one `Client.infer`."""
+        raise NotImplementedError
+
+    def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
+        """Likewise in one `Client.prepare`."""
+        raise NotImplementedError
+
     @abstractmethod
-    def memory(self, plan: Plan, samples: int) -> int:
-        """Roughly the bytes that all roles together need to run that many samples at once."""
+    def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
+        """To run that many samples at once, beside their prepared material."""
 
     def advice(self, plan: Plan, fits: Callable[["Backend", Plan], bool]) -> str:
         """Sentences on the options under which a job that is too large for the memory `fits`, if any."""
@@ -114,6 +156,12 @@ class Backend(ABC):
         """The bytes left on the GPU that holds prepared material, if one does."""
         return None
 
-    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+    def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
         """What each party stores for a prepared sample. Only a backend that knows is asked to prepare."""
         raise SecinferError(f"The {self.name} backend cannot prepare: each call does its own offline phase.")
+
+    @by_plan
+    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+        """All the `material` of each party."""
+        stored = self.material(plan).values()
+        return {party: sum(own.get(party, 0) for own in stored) for party in (CLIENT, *self.servers)}

@@ -19,9 +19,11 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
+from secinfer.backends.ledger import Ledger
+from secinfer.backends.prediction import Place
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
-from secinfer.net.meter import END
+from secinfer.net.meter import BEGIN, END
 from secinfer.ops.profiler import invitation
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Result, Weights
@@ -94,15 +96,34 @@ class Lanes:
         starts = [loaded(i % len(self.assignments), devices[i % len(devices)]) for i in range(self.count)]
         return starts[0] if self.count == 1 else partial(_LaneServer, self, starts, sample_bytes())
 
-    def prepared_bytes(self, by_role: dict[str, int]) -> dict[str, int]:
-        """By party, and on average."""
+    def material(self, by_role: dict[Place, dict[str, int]]) -> dict[Place, dict[str, int]]:
+        """By party, and on average. A sample's material also names its lane."""
         if self.count == 1:
             return by_role
         turns = range(len(self.assignments))
         return {
-            name: sum(by_role[self._role(name, turn)] for turn in turns) // len(turns) + torch.int64.itemsize
-            for name in by_role
+            place: {
+                name: sum(stored.get(self._role(name, turn), 0) for turn in turns) // len(turns)
+                + torch.int64.itemsize * (place == BEGIN)
+                for name in self._hosts(0)
+            }
+            for place, stored in by_role.items()
         }
+
+    def rehearse(self, lane: Callable[[int], Ledger], samples: int) -> Ledger:
+        """From a lane's ledger for any number of samples. Which lane goes first changes no count."""
+        if self.count == 1:
+            return lane(samples)
+        ledger, lane, most = Ledger(list(self._hosts(0))), cache(lane), self.count * self.piece
+        for size, times in (most, samples // most), (samples % most, 1):
+            if size and times:
+                piece, shares = (
+                    Ledger(ledger.parties),
+                    [len(range(i, size, self.count)) for i in range(self.count)],
+                )
+                piece.beside([(lane(share), self._hosts(i)) for i, share in enumerate(shares) if share])
+                ledger.then(piece, times)
+        return ledger
 
     def view(self, channel: Links, lane: int) -> "_Renamed":
         """A lane's channel, on which the parties go by their roles."""

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from secinfer.ops.library import fakes, kernels
 
+BLOCK_BYTES = 16
 ROUND_KEY_BYTES = 176
 
 

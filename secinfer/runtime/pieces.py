@@ -1,7 +1,5 @@
 """How a batch is cut into the pieces that run at once."""
 
+from secinfer.backends.pieces import even_pieces
 
-def even_pieces(samples: int, most: int) -> list[int]:
-    """As few as will do, the largest first."""
-    count = -(-samples // most)
-    return [(samples + at) // count for at in reversed(range(count))]
+__all__ = ["even_pieces"]

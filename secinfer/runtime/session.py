@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client, Material
+from secinfer.backends.pieces import even_pieces
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
 from secinfer.ops.threads import own_threads
@@ -22,7 +23,6 @@ from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Cost, Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.machine import require_memory, threads_for_each, total_memory
-from secinfer.runtime.pieces import even_pieces
 from secinfer.runtime.processes import ProcessServers
 from secinfer.runtime.serve import Drop, Infer, Install, Prepare, take
 from secinfer.runtime.servers import Servers
@@ -79,9 +79,8 @@ class Session:
         in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
 
         def needed(backend: Backend, plan: Plan) -> int:
-            return (samples + in_transit) * sum(backend.prepared_bytes(plan).values()) + backend.memory(
-                plan, 1
-            )
+            stored = (samples + in_transit) * sum(backend.prepared_bytes(plan).values())
+            return stored + backend.memory(plan, 1).peak
 
         with self._lock:
             stored = sum(running.stored_bytes().total() for s in list(_SESSIONS) if (running := s._running))
@@ -108,7 +107,7 @@ class Session:
 
     def _require_memory(self, plan: Plan, samples: int) -> None:
         job = f"running {samples} sample(s) at once"
-        self._require(plan, lambda backend, plan: backend.memory(plan, samples), job)
+        self._require(plan, lambda backend, plan: backend.memory(plan, samples).peak, job)
 
     def _require(self, plan: Plan, needed: Callable[[Backend, Plan], int], job: str) -> None:
         if (size := needed(self.backend, plan)) > self._memory:

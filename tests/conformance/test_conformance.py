@@ -12,6 +12,7 @@ from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import reference
 from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.conformance.predicted import assert_predicted
 
 BACKENDS = [
     Trio(adder="ripple"),
@@ -54,6 +55,8 @@ def assert_conforms(session, sketch, plan, inputs):
     expected = Simulator(plan, sketch.weights)(inputs)
     result, run = session.run(plan, sketch.weights, inputs)
     session.drop(plan)
+    if not isinstance(session.backend, Garbled):
+        assert_predicted(session.backend, plan, len(inputs[0]), run)
     assert torch.equal(result.out_of_range, expected.out_of_range)
     for output, wanted in zip(result.outputs, expected.outputs, strict=True):
         assert torch.equal(output, wanted)

@@ -19,7 +19,7 @@ from tests.deploy.clusters import eventually
 from tests.deploy.models import assert_like_simulation, compiled, inputs
 
 X = inputs(2)
-PREPARING = [name for name, kind in BACKENDS.items() if kind.prepared_bytes is not Backend.prepared_bytes]
+PREPARING = [name for name, kind in BACKENDS.items() if kind.material is not Backend.material]
 
 
 def offline_bytes(remote, x=X, backend="garbled"):

@@ -146,7 +146,7 @@ def test_memory_covers_the_labels_that_are_alive():
     sketch = Sketch()
     plan = sketch.plan(sketch.dense(sketch.input(1 << 20, 8), 1, 8))
     digits = 2 * (1 << 20) * 128 * 4  # on both sides
-    assert digits < Garbled("ring").memory(plan, 1) < 5 * digits
+    assert digits < Garbled("ring").memory(plan, 1).peak < 5 * digits
 
 
 def test_a_users_own_base():

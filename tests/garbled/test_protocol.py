@@ -161,7 +161,7 @@ def test_preparing_more_than_fits_is_refused_before_it_starts(secure, wiretap):
 
 def test_what_is_already_stored_counts_against_memory(secure, images):
     one = secure.prepare(1).stored_bytes
-    secure._session._memory = secure._session.backend.memory(secure.latest_plan()[1].plan, 1) + 4 * one
+    secure._session._memory = secure._session.backend.memory(secure.latest_plan()[1].plan, 1).peak + 4 * one
     secure.prepare(2)
     with pytest.raises(ResourceError):
         secure.prepare(2)
@@ -225,7 +225,9 @@ def test_simulating_other_shapes_neither_misleads_prepare_nor_loses_its_circuits
 def test_what_another_module_has_stored_counts_against_memory(model, images, secure):
     with secinfer.compile(model, images, backend="garbled") as other:
         one = other.prepare(4).stored_bytes // 4
-        secure._session._memory = secure._session.backend.memory(secure.latest_plan()[1].plan, 1) + 4 * one
+        secure._session._memory = (
+            secure._session.backend.memory(secure.latest_plan()[1].plan, 1).peak + 4 * one
+        )
         with pytest.raises(secinfer.ResourceError):
             secure.prepare(1)
     secure.prepare(1)

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from secinfer import Quad, Trio
-from secinfer.backends.mpc.cost import predict
 from secinfer.ops.geometry import Geometry
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.conformance.predicted import assert_predicted
 from tests.mpc.views import Cluster, small_model
 
 MIXED = ["sums_and_moves", "maxima", "argmax", "residual_block", "signs", "matrix_products", "lookups"]
@@ -36,23 +36,21 @@ def test_calls_are_right_and_cost_what_was_predicted(protocol, weights, ring, ca
     inputs = sketch.samples(5)
     result, run = session.run(plan, sketch.weights, inputs)
     assert_right(result, plan, sketch.weights, inputs)
-    counted = [(cost.bytes, cost.rounds) for cost in (run.offline, run.online)]
-    assert counted == list(predict(backend.setting(plan), 5))
+    assert_predicted(backend, plan, 5, run)
 
-    session.prepare(plan, sketch.weights, 5)
+    preparing = session.prepare(plan, sketch.weights, 5)
     result, run = session.run(plan, sketch.weights, inputs)
     session.close()
     assert_right(result, plan, sketch.weights, inputs)
-    assert run.offline.bytes == 0
+    assert_predicted(backend, plan, 5, run, preparing)
 
 
 @both
 def test_public_weights_send_fewer_bytes(protocol):
     plan = CASES["residual_block"](Sketch(), RINGS["32-bit"])
-    secret, public = (
-        predict(protocol(weights=weights).setting(plan), 64) for weights in ("secret", "public")
-    )
-    assert all(fewer.bytes < more.bytes for fewer, more in zip(public, secret, strict=True))
+    secret, public = (protocol(weights=weights).predict(plan, 64) for weights in ("secret", "public"))
+    assert public.offline.bytes < secret.offline.bytes
+    assert public.online.bytes < secret.online.bytes
 
 
 @both

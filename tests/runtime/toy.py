@@ -13,6 +13,7 @@ from functools import partial
 import torch
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
+from secinfer.backends.prediction import Memory
 from secinfer.errors import ProtocolAbort
 from secinfer.plan.program import Input, Plan, Result
 
@@ -63,8 +64,8 @@ class Toy(Backend):
     def piece(self, plan):
         return self.most
 
-    def memory(self, plan, samples):
-        return self.bytes_a_sample * samples
+    def memory(self, plan, samples, prepared=False):
+        return Memory(0, {0: self.bytes_a_sample * samples})
 
 
 class Solo(Toy):

@@ -20,9 +20,11 @@ from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.stretches import Choice, Kind, Layout, Stretch
 from secinfer.backends.garbled.tables import STREAM_BYTES
 from secinfer.backends.garbled.work import Work
+from secinfer.backends.prediction import Memory, Place
 from secinfer.crypto.parameters import LABEL_BYTES
 from secinfer.errors import FormatError
 from secinfer.net.links import Links
+from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import CPU, find_devices, free_memory
 from secinfer.plan.program import Linear, Plan, Weights
@@ -114,12 +116,13 @@ class Garbled(Backend):
     def piece(self, plan: Plan) -> int:
         return max(1, _PIECE_BYTES // _sample_bytes(plan))
 
-    def memory(self, plan: Plan, samples: int) -> int:
+    def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         """Each side walks one sample at a time, whatever the batch."""
-        return 2 * self.planned(plan).working_bytes + STREAM_BYTES + samples * _sample_bytes(plan)
+        working = 2 * self.planned(plan).working_bytes + STREAM_BYTES
+        return Memory(0, {BEGIN: working + samples * _sample_bytes(plan)})
 
-    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
-        return {EVALUATOR: self.planned(plan).table_bytes, CLIENT: _sample_bytes(plan)}
+    def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
+        return {BEGIN: {EVALUATOR: self.planned(plan).table_bytes, CLIENT: _sample_bytes(plan)}}
 
     def device_memory(self) -> int | None:
         return free_memory(*find_devices(self._device))

@@ -10,15 +10,18 @@ import torch
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.lanes import Lanes, balanced_assignments
+from secinfer.backends.ledger import Ledger
 from secinfer.backends.mpc import cost
 from secinfer.backends.mpc.client import MpcClient
 from secinfer.backends.mpc.layers import Adder
 from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.server import MpcServer, Shareholder
 from secinfer.backends.mpc.setting import Setting
+from secinfer.backends.prediction import Memory, Place
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import find_devices
+from secinfer.plan.cache import by_plan
 from secinfer.plan.program import Plan, ShortIndex, Weights
 
 _PIECE_ELEMENTS = 1 << 20
@@ -72,6 +75,7 @@ class MpcBackend(Backend):
             )
         if self.rotate not in (None, True, False):
             raise ValueError(f"rotate must be None, True or False, not {self.rotate!r}.")
+        vars(self).update(_devices=tuple(self._devices))  # JSON makes a list of it
 
     @property
     def rounds_at_random(self) -> bool:
@@ -109,7 +113,7 @@ class MpcBackend(Backend):
             return partial(MpcServer, Shareholder(setting, role, shares, device, lanes.piece))
 
         def sample_bytes() -> int:
-            return sum(traffic.bytes for traffic in cost.predict(setting, 1))
+            return sum(links.total() for links in cost.inferring(setting, 1, prepared=False).links)
 
         return lanes.server(load, name, held, find_devices(self._devices), sample_bytes)
 
@@ -117,16 +121,27 @@ class MpcBackend(Backend):
         lanes = self._lanes(plan)
         return lanes.count * lanes.piece
 
-    def memory(self, plan: Plan, samples: int) -> int:
+    def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
+        return self._lanes(plan).rehearse(
+            partial(cost.inferring, self.setting(plan), prepared=prepared), samples
+        )
+
+    def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
+        return self._lanes(plan).rehearse(partial(cost.preparing, self.setting(plan)), samples)
+
+    @by_plan
+    def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
+        return self._lanes(plan).material(cost.material(self.setting(plan)))
+
+    @by_plan
+    def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         servers = len(self.servers)
         weights = len(self._lanes(plan).assignments) * self._weight_bytes(plan)
         # A server that only sends may run a whole plan ahead of one that only receives, with some 24 bytes
         # for each value. A layer in progress takes about 100 an element at each server.
         ahead = 24 * (servers - 2) * sum(step.size for step in plan.steps)
-        return servers * weights + samples * (ahead + 100 * servers * plan.peak_size())
-
-    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
-        return self._lanes(plan).prepared_bytes(cost.prepared_bytes(self.setting(plan)))
+        working = {at: samples * (ahead + 100 * servers * step.size) for at, step in enumerate(plan.steps)}
+        return Memory(servers * weights, working)
 
     def _deal_once(self, setting: Setting, weights: Weights) -> dict[str, Weights]:
         specs = setting.weight_specs
@@ -137,6 +152,7 @@ class MpcBackend(Backend):
             held = self.protocol.deal(weights, specs)
         return {CLIENT: {}, **dict(zip(self.servers, held, strict=True))}
 
+    @by_plan
     def _lanes(self, plan: Plan) -> Lanes:
         assignments, rotate = balanced_assignments(self.servers), self.rotate
         if rotate is None:

@@ -3,24 +3,16 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from secinfer.backends.ledger import Transfer
 from secinfer.backends.mpc.formats import Spec
 from secinfer.backends.mpc.primitives import Group, Primitives
 from secinfer.net.links import Links
 from secinfer.plan.program import Weights
-
-
-class Transfer(NamedTuple):
-    """A message, as the cost model sees it."""
-
-    sender: str
-    receiver: str
-    size: int
-    offline: bool
 
 
 class Protocol(ABC):

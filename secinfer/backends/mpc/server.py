@@ -40,7 +40,7 @@ class Shareholder:
 
     @cached_property
     def dealt_sizes(self) -> list[int]:
-        return dealt_sizes(self.setting)[self.party]
+        return [size for sizes in dealt_sizes(self.setting, self.party).values() for size in sizes]
 
 
 class MpcServer(Server):

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import ClassVar, Literal, Self
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
+from secinfer.backends.prediction import Memory, Place
 from secinfer.backends.tabula import linear
 from secinfer.backends.tabula.circuit import Circuit, Tables
 from secinfer.backends.tabula.dealer import (
@@ -21,6 +22,7 @@ from secinfer.backends.tabula.parties import TabulaClient, TabulaServer
 from secinfer.backends.tabula.supply import SERVER, Joint, Supply
 from secinfer.backends.tabula.walk import Model
 from secinfer.net.links import Links
+from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import find_devices
 from secinfer.plan.program import LONGEST_INDEX, Plan, Rescale, ShortIndex, Step, Weights
@@ -113,18 +115,18 @@ class Tabula(Backend):
     def piece(self, plan: Plan) -> int:
         return self.circuit(plan).piece
 
-    def memory(self, plan: Plan, samples: int) -> int:
+    def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         circuit = self.circuit(plan)
         weights = sum(math.prod(shape) for step in plan.steps for shape in step.weight_shapes().values())
         encrypted = self.predict_linear(plan, samples).memory if self.preprocessing == "joint" else 0
         working = max((gadget.working_bytes for gadget in circuit.gadgets), default=0)
-        return 16 * weights + encrypted + 2 * (working + samples * circuit.streamed_bytes)
+        return Memory(16 * weights, {BEGIN: encrypted + 2 * (working + samples * circuit.streamed_bytes)})
 
-    def prepared_bytes(self, plan: Plan) -> dict[str, int]:
+    def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
         circuit = self.circuit(plan)
         tables = sum(gadget.size * gadget.element_bytes for gadget in circuit.gadgets)
         masks, shares = circuit.linear_bytes
-        return {**dict.fromkeys(self.servers, 0), CLIENT: tables + masks + shares, SERVER: tables + shares}
+        return {BEGIN: {CLIENT: tables + masks + shares, SERVER: tables + shares}}
 
     def advice(self, plan: Plan, fits: Callable[[Backend, Plan], bool]) -> str:
         relus = (step.kept - step.blur for step in plan.steps if isinstance(step, Rescale) and step.rectify)

@@ -98,7 +98,7 @@ class Seat:
         if samples not in self._estimates:
             plan, parties = self.model.plan, len(self.backend.servers) + 1
             weights = 4 * sum(math.prod(x) for step in plan.steps for x in step.weight_shapes().values())
-            self._estimates[samples] = max(1, self.backend.memory(plan, samples) // parties - weights)
+            self._estimates[samples] = max(1, self.backend.memory(plan, samples).peak // parties - weights)
         return self._estimates[samples]
 
     def material(self) -> Path:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from secinfer.backends.ledger import Transfer
 from secinfer.backends.mpc.formats import P0, P1, P2, P3, Spec
 from secinfer.backends.mpc.primitives import Group, Primitives
-from secinfer.backends.mpc.protocol import Protocol, Transfer
+from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.quad.primitives import QuadPrimitives
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, FINGERPRINT_BYTES, SEED_BYTES

@@ -60,6 +60,12 @@ class Timetable:
             return Route(message.round, message.sender, message.receiver)
         return Route(min(self._uses[party][value]), party, party)
 
+    def drawn_rows(self, party: int) -> int:
+        """Of keystream, for its random values and the keys of its checks, however often it uses each."""
+        used = self._uses[party]
+        masks = sum(value.rows for value in used if value.opcode is Opcode.RANDOM)
+        return masks + sum(value.constants[0] for value in used if value.opcode is Opcode.DIGEST)
+
     def _find_uses(self) -> None:
         for words, _ in self.script.results:
             for party, word in words.items():

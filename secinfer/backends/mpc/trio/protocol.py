@@ -6,9 +6,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from secinfer.backends.ledger import Transfer
 from secinfer.backends.mpc.formats import P0, P1, P2, Spec
 from secinfer.backends.mpc.primitives import Group, Primitives
-from secinfer.backends.mpc.protocol import Protocol, Transfer
+from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.trio.primitives import TrioPrimitives
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES

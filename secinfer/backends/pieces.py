@@ -1,0 +1,7 @@
+"""How a batch is cut into the pieces that run at once."""
+
+
+def even_pieces(samples: int, most: int) -> list[int]:
+    """As few as will do, the largest first."""
+    count = -(-samples // most)
+    return [(samples + at) // count for at in reversed(range(count))]
