@@ -129,7 +129,7 @@ def _line(jobs: list[Job], now: float) -> Line:
 
 
 def _start_afresh() -> None:
-    global _board  # noqa: PLW0603
+    global _board
     _board = _Board()
 
 
