@@ -48,7 +48,8 @@ def compile(
 
     Args:
         model: A module in eval mode or an exported program, which is copied, or the path of an ONNX file.
-        calibration: Typical inputs: a tensor, a tuple or dict of tensors, or an iterable of such batches.
+        calibration: Typical inputs: a tensor or an array, a tuple or dict of those, a Dataset, or an
+            iterable of batches such as a DataLoader. Labels are left out.
             Without it, calls calibrate on their own inputs, which is only for trying things out.
         backend: "trio", "quad", "garbled" or "tabula", or an object such as `Trio(...)` that sets options.
         quant: `ScaleQuant()`, which is the default, or `SimpleQuant()`.
@@ -109,7 +110,8 @@ def compile(
         discard=session.drop,
     )
     if calibration is not None:
-        specializer.calibrate(read_batches(calibration, model))
+        batches = read_batches(calibration, specializer.parameters)
+        specializer.calibrate(specializer.survey(batch.call for batch in batches))
     return SecureModule(
         specializer,
         session,

@@ -10,7 +10,7 @@ from typing import Self
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT
-from secinfer.batches import Call
+from secinfer.batches import Call, Parameters
 from secinfer.frontend.signature import Signature
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
@@ -89,11 +89,13 @@ class _OnePlan:
     """A saved model's plan, which cannot be made again for another shape."""
 
     deferred = False
+    tolerance = None
 
     def __init__(self, model: PublicModel, weights: Weights | None) -> None:
         self.signature, self.plan, self.encoding = model.signature, model.plan, model.encoding
         self.weights, self.owns_weights = weights or {}, weights is not None
-        self._reader = model.reader
+        self._reader, arguments = model.reader, model.signature.arguments
+        self.parameters = Parameters.of_call(*arguments.tree.unflatten(arguments.leaves))
 
     @cached_property
     def simulator(self) -> Simulator:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from secinfer.backends.base import Backend
-from secinfer.batches import Call
+from secinfer.batches import Call, Parameters
 from secinfer.errors import RangeError, SecinferError
 from secinfer.frontend.signature import Signature
 from secinfer.plan.program import Plan, Result, Weights
@@ -46,6 +46,13 @@ class Plans(Protocol):
 
     deferred: bool  # whether calibration follows the inputs
     owns_weights: bool
+
+    @property
+    def parameters(self) -> Parameters: ...
+
+    @property
+    def tolerance(self) -> float | None:
+        """What it was compiled for, which a saved model does not record."""
 
     def match(self, call: Call, *, secure: bool) -> tuple[Signature, list[Tensor], Program | None]:
         """A call's signature, its [samples, size] inputs and, unless it has no sample, its program."""
@@ -85,6 +92,11 @@ class SecureModule(nn.Module):
     def backend(self) -> Backend:
         """The protocol, with its options."""
         return self._session.backend
+
+    @property
+    def plans(self) -> Plans:
+        """Where its programs come from, for tools that look inside it."""
+        return self._plans
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with self._lock():

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from secinfer.batches import Call
+from secinfer.batches import Call, Parameters
 from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend import Signature, Traced, trace
 from secinfer.frontend.graph import Graph, Input
@@ -21,6 +22,9 @@ from secinfer.quant.ranges import Range, Ranges
 from secinfer.quant.schemes import Quantization
 
 _MOST_SHAPES = 8
+
+Survey: TypeAlias = list[tuple[Traced, Observation]]
+"""The float model on the calibration data, shape by shape. It does not depend on the backend."""
 
 
 @dataclass(eq=False)
@@ -53,8 +57,25 @@ class Specializer:
         self._shapes: list[Specialization] = []  # the most recently used comes first
         self.current: Specialization | None = None  # the last that the protocol ran, or calibration saw
 
-    def calibrate(self, batches: Iterable[Call]) -> None:
-        """Settle the ranges and the scales for good."""
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def tolerance(self) -> float:
+        return self._target.tolerance
+
+    @property
+    def parameters(self) -> Parameters:
+        parameters = Parameters.of_model(self._model)
+        if self.current is None:
+            return parameters
+        arguments = self.current.traced.signature.arguments
+        args, kwargs = arguments.tree.unflatten(arguments.leaves)
+        return replace(parameters, usual=len(args) + len(kwargs))
+
+    def survey(self, batches: Iterable[Call], most: int | None = None) -> Survey:
+        """Run the float model on the batches' samples, or on the first `most` of each shape."""
         groups: dict[Specialization, list[list[Tensor]]] = {}
         for call in batches:
             shape = self.find(call)
@@ -63,8 +84,17 @@ class Specializer:
                 groups.setdefault(shape, []).append(inputs)
         if not groups:
             raise ValueError("calibration holds no sample.")
-        joined = {shape: list(map(torch.cat, zip(*parts, strict=True))) for shape, parts in groups.items()}
-        seen = {shape: self._observe(shape, inputs) for shape, inputs in joined.items()}
+        return [
+            (shape.traced, self._observe(shape, [torch.cat(x)[:most] for x in zip(*parts, strict=True)]))
+            for shape, parts in groups.items()
+        ]
+
+    def calibrate(self, survey: Survey) -> None:
+        """Settle the ranges and the scales for good. The survey may be that of another backend's."""
+        seen = {Specialization(traced): observation for traced, observation in survey}
+        for shape in seen:
+            self._name_input_ranges(shape.traced.graph)
+        self._shapes = list(reversed(seen))[:_MOST_SHAPES]
         self._adjust(seen, self._target, {}, None)
         self.deferred = False
 

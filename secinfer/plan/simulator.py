@@ -1,7 +1,8 @@
 """Runs a plan in the clear. Every exact backend gives the same bits."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -27,6 +28,9 @@ from secinfer.plan.program import (
 
 _PIECE_ELEMENTS = 1 << 20  # small enough for a layer to stay in cache
 
+Watcher: TypeAlias = Callable[[int, Tensor, Tensor], None]
+"""Is shown each step's position and value in turn, and the range bits so far. It keeps neither tensor."""
+
 
 class _Dice:
     """The draws of random roundings. They follow from the seed, and so must hide nothing."""
@@ -42,6 +46,7 @@ class _Dice:
 class Simulator:
     def __init__(self, plan: Plan, weights: Weights) -> None:
         self._plan, self._weights = plan, weights
+        self.piece = max(1, _PIECE_ELEMENTS // plan.peak_size())  # the most samples that run at once
         self._last_uses = plan.last_uses()
         self._convolutions: dict[Step, Convolution] = {
             step: Convolution(
@@ -51,19 +56,20 @@ class Simulator:
             if isinstance(step, Linear)
         }
 
-    def __call__(self, inputs: Sequence[Tensor], seed: int = 0) -> Result:
-        piece, dice = max(1, _PIECE_ELEMENTS // self._plan.peak_size()), _Dice(seed)
-        return Result.join(
-            [self._run(parts, dice) for parts in zip(*(x.split(piece) for x in inputs), strict=True)]
-        )
+    def __call__(self, inputs: Sequence[Tensor], seed: int = 0, watch: Watcher | None = None) -> Result:
+        dice, pieces = _Dice(seed), zip(*(x.split(self.piece) for x in inputs), strict=True)
+        return Result.join([self._run(parts, dice, watch) for parts in pieces])
 
-    def _run(self, inputs: Sequence[Tensor], dice: _Dice) -> Result:
+    def _run(self, inputs: Sequence[Tensor], dice: _Dice, watch: Watcher | None) -> Result:
         steps = self._plan.steps
         values = {at: x.to(_ring(steps[at])).contiguous() for at, x in enumerate(inputs)}
         out_of_range = torch.zeros(len(inputs[0]), dtype=torch.bool)
-        for at in range(len(inputs), len(steps)):
-            sources = [values[source] for source in steps[at].sources]
-            values[at] = self._evaluate(steps[at], sources, out_of_range, dice)
+        for at, step in enumerate(steps):
+            if at >= len(inputs):
+                sources = [values[source] for source in step.sources]
+                values[at] = self._evaluate(step, sources, out_of_range, dice)
+            if watch:
+                watch(at, values[at], out_of_range)
             for finished in self._last_uses[at]:
                 del values[finished]
         outputs = [values[at].long().masked_fill(out_of_range[:, None], 0) for at in self._plan.outputs]

@@ -18,8 +18,8 @@ class Quantized:
     def __init__(self, graph: Graph, ranges: Ranges, scales: Scales, target: Target) -> None:
         lowering = Lowering(graph, ranges, scales, target)
         self.scales, self.weights, self.roundings = scales, lowering.plan.weights, lowering.roundings
-        self.target, self._graph, self._ranges = target, graph, ranges
-        self._steps, self._values = tuple(lowering.plan.steps), lowering.values
+        self.target, self.graph, self._ranges = target, graph, ranges
+        self._steps, self.values = tuple(lowering.plan.steps), lowering.values
         self.plan, self.encoding = self._ending_at(graph.outputs)
 
     @cached_property
@@ -28,21 +28,21 @@ class Quantized:
 
     def error(self, observation: Observation) -> float:
         """Against the float graph. A sample out of range gives infinity."""
-        plan, encoding = self._ending_at(judged(self._graph))
+        plan, encoding = self._ending_at(judged(self.graph))
         simulator = self.simulator if plan.outputs == self.plan.outputs else Simulator(plan, self.weights)
         result = simulator(encoding.encode(observation.inputs))
         return math.inf if result.out_of_range.any() else observation.error(encoding.decode(result))
 
     def _ending_at(self, nodes: Sequence[int]) -> tuple[Plan, Encoding]:
-        plan = Plan(self._steps, tuple(self._values[node].at for node in nodes))
+        plan = Plan(self._steps, tuple(self.values[node].at for node in nodes))
         inputs = [
             (step, value.unit, self._ranges.of_input(node))
-            for step, value, node in zip(plan.inputs, self._values, self._graph.nodes, strict=False)
+            for step, value, node in zip(plan.inputs, self.values, self.graph.nodes, strict=False)
             if isinstance(node, Input)
         ]
         calibrated = [
             step
-            for step, node in zip(plan.inputs, self._graph.nodes, strict=False)
+            for step, node in zip(plan.inputs, self.graph.nodes, strict=False)
             if isinstance(node, Input) and not node.bounds and node.origin.key not in self._ranges.known
         ]
-        return plan, Encoding(inputs, [self._values[node].unit for node in nodes], calibrated)
+        return plan, Encoding(inputs, [self.values[node].unit for node in nodes], calibrated)
