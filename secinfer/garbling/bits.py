@@ -23,7 +23,10 @@ _BIT = Interval(0, 1)
 
 
 class Bits(Secret):
-    """Beyond what both forms can do: `&`, `|`, `^`, `~`, comparisons, `//` and `%`, each as in Python."""
+    """A secret integer tensor, with a wire for each bit.
+
+    It has the arithmetic of `Residues`, and `&`, `|`, `^`, `~`, comparisons, `//` and `%`, each as in Python.
+    """
 
     def __and__(self, other: Self | int) -> Self:
         return self._bitwise(and_, other)

@@ -79,7 +79,9 @@ class IntegerResultOwner:
 
 
 class IntegerCircuit:
-    """`function` is called once, with `Bits` for each input, and returns a secret tensor or a tuple of them.
+    """A function of secret integer tensors, as a garbled circuit.
+
+    `function` is called once, with `Bits` for each input, and returns a secret tensor or a tuple of them.
 
     With `wrap`, as in ABLE, no result is widened: Bits are reduced modulo 2^bits of the wider operand, and
     Residues modulo their base's product.

@@ -26,14 +26,15 @@ _MANY = 1 << 20  # elements, beside which the cost of a call is nothing
 
 
 class Estimate(NamedTuple):
-    """Its fields are named after the objectives that minimise them."""
+    """Bytes of tables and each side's seconds, named after the objectives that minimise them."""
 
-    size: float  # bytes of tables
-    garbling: float  # seconds
+    size: float
+    garbling: float
     online: float
 
     @property
     def rows(self) -> float:
+        """The tables' size in rows of 16 bytes."""
         return self.size / LABEL_BYTES
 
 
@@ -46,7 +47,7 @@ class StepEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Prediction:
-    """For one sample. The total also has the gates that fold the range checks into one bit."""
+    """The cost of one sample. The total also has the gates that fold the range checks into one bit."""
 
     total: Estimate
     steps: tuple[StepEstimate, ...] = ()

@@ -128,9 +128,11 @@ class Secret(ABC):
         return self._gathered(self._positions()[index][None])
 
     def reshape(self, *shape: int) -> Self:
+        """The same elements in another shape, at no cost."""
         return replace(self, shape=torch.empty(self.shape, device="meta").reshape(*shape).shape)
 
     def sum(self, dim: int | None = None) -> Self:
+        """The sum along one axis, or of all elements."""
         return self._gathered(
             self._positions().flatten() if dim is None else self._positions().movedim(dim, 0)
         )

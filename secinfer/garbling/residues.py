@@ -23,10 +23,14 @@ from secinfer.quant.proof import Interval, sum_bounds
 
 
 class Residues(Secret):
-    """Sums and public factors are free. A result keeps its operands' base, which must hold its range."""
+    """A secret integer tensor, held as its remainders modulo a few primes.
+
+    Sums and public factors are free. A result keeps its operands' base, which must hold its range.
+    """
 
     @property
     def base(self) -> tuple[int, ...]:
+        """The primes."""
         return self.value.base.primes
 
     def not_negative(self, accuracy: float = 1.0) -> Bits:
@@ -36,6 +40,7 @@ class Residues(Secret):
         return Bits(self.draft, value, self.shape, Interval(0, 1))
 
     def relu(self, accuracy: float = 1.0) -> Self:
+        """Dash's ReLU, whose sign is `not_negative(accuracy)`."""
         bounds = Interval(0, self.bounds.high) if accuracy == 1 else self.bounds
         return self._run(steps.relu(self._around_zero(), accuracy), bounds, self.value.residues)
 
@@ -59,7 +64,7 @@ class Residues(Secret):
         return self._run(steps.scale(self._around_zero(), shift), bounds, self.value.residues)
 
     def maximum(self, other: Self) -> Self:
-        """The base must hold the operands' difference too."""
+        """The larger of two. The base must hold their difference too."""
         x, y = self._paired(other)
         if isinstance(y, int):
             x.value.base.require(sum_bounds([x.bounds, Interval.around([-y])]).width(signed=True))

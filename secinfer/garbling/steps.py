@@ -100,6 +100,8 @@ def load(circuit: Circuit, weights: Weights) -> Network:
 
 
 class Garbler:
+    """Makes circuits for a compiled module's plan. It knows the weights and every label, and is trusted."""
+
     def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
         self._signature, self._program, backend = compiled_plan(secure)
         self._choice = backend.choice(self._program.plan)
@@ -108,6 +110,7 @@ class Garbler:
 
     @property
     def table_bytes(self) -> int:
+        """The size of one circuit's tables."""
         return self._network.circuit.table_bytes
 
     def garble(self) -> tuple[GarbledTables, InputOwner, ResultOwner]:
@@ -123,7 +126,10 @@ class Garbler:
 
 
 class Evaluator:
-    """It follows the garbler's choice of labels, which may rest on another machine's timings."""
+    """Runs a circuit, and need not be trusted.
+
+    It follows the garbler's choice of labels, which may rest on another machine's timings.
+    """
 
     def __init__(self, secure: SecureModule, device: DeviceName = "cpu") -> None:
         _, program, backend = compiled_plan(secure)

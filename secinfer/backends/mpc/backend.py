@@ -38,17 +38,7 @@ _ELEMENT_BYTES = 4.4  # on the dealer's link
 
 @dataclass(frozen=True)
 class MpcBackend(Backend):
-    """`weights="public"` gives every server the weights, which saves messages.
-
-    `adder` is the circuit for comparisons: "ripple" sends the fewest bytes, "prefix" takes the fewest
-    rounds, and "auto" picks for each layer by its size and the network.
-
-    `lanes` mini-batches are in flight together, and `rotate` gives them different assignments of roles to
-    servers. By default both are used where a GPU or a `Network` leaves something to wait for.
-
-    `key_bits=8` takes each ReLU's sign from the top 8 bits of its range, and rounds at random. It is cheaper
-    and less accurate, and `simulate` then follows the same law, not the same bits.
-    """
+    """What Trio and Quad share. `Trio` describes the options."""
 
     protocol: ClassVar[Protocol]
     widest: ClassVar[int] = 62  # of 64: one goes to a product's factor 2, one to a comparison's sign

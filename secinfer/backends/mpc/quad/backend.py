@@ -12,7 +12,7 @@ from secinfer.backends.mpc.quad.protocol import QuadProtocol
 class Quad(MpcBackend):
     """Four servers that keep the input, the output and the weights secret, and stop if one party cheats.
 
-    The options are `MpcBackend`'s.
+    The options are `Trio`'s.
     """
 
     name: ClassVar[str] = "quad"
