@@ -113,17 +113,19 @@ struct Buffer {
 struct StageJob {
   const Instruction* instructions;
   int64_t length;
-  std::vector<Buffer> buffers;
+  const Buffer* buffers;
   const uint8_t* round_keys;
   int64_t key_stride;
   uint64_t nonce;
-  int64_t elements;  // in a unit
-  Keystream keystream;
-  CarrylessDot carryless_dot;
+  int64_t elements;       // in a unit
+  int64_t tiles;          // in all units
+  int64_t register_rows;  // that the instructions use
 };
 
-// What a thread works in. Its digest instructions add to `digest`, a carry-less product.
+// What a CPU thread works with. Its digest instructions add to `digest`, a carry-less product.
 struct StageScratch {
+  Keystream keystream;
+  CarrylessDot carryless_dot;
   void* registers;
   uint64_t digest[2];
 };

@@ -9,8 +9,11 @@
 #endif
 #if defined(__CUDA_ARCH__)
 #define SECINFER_UNROLL SECINFER_PRAGMA(unroll)
+#define SECINFER_UNROLL_BY(count) SECINFER_PRAGMA(unroll count)
 #elif defined(__CUDACC__)
 #define SECINFER_UNROLL
+#define SECINFER_UNROLL_BY(count)
 #else
 #define SECINFER_UNROLL SECINFER_PRAGMA(GCC unroll 16)
+#define SECINFER_UNROLL_BY(count) SECINFER_PRAGMA(GCC unroll count)
 #endif

@@ -38,27 +38,37 @@ struct AesTable {
   uint32_t banks[256][32];
 };
 
+// Every thread of the block must call this, because they fill the table together.
+SECINFER_DEVICE const AesTable& load_aes_table() {
+  AesTable& table = shared_memory<AesTable>();
+  for (int entry = thread_index() / 32; entry < 256; entry += kBlockThreads / 32) {
+    table.banks[entry][thread_index() % 32] = kAesColumns.of[entry];
+  }
+  sync_block();
+  return table;
+}
+
+inline void check_key_alignment(const uint8_t* round_keys, int64_t stride = 0) {
+  STD_TORCH_CHECK(is_aligned(round_keys) && stride % sizeof(Chunk) == 0, "round_keys must be aligned");
+}
+
 class Aes {
  public:
-  // Every thread of the block must make one, because they fill the table together.
-  SECINFER_DEVICE Aes(AesTable& shared, const uint8_t* round_keys) : table_(shared) {
-    for (int entry = thread_index() / 32; entry < 256; entry += kBlockThreads / 32) {
-      shared.banks[entry][thread_index() % 32] = kAesColumns.of[entry];
-    }
+  SECINFER_DEVICE Aes(const AesTable& table, const uint8_t* round_keys) : table_(table) {
     SECINFER_DEVICE_UNROLL
-    for (int i = 0; i < kRoundKeyBytes; ++i) keys_[i / 4] |= uint32_t{round_keys[i]} << i % 4 * 8;
-    sync_block();
+    for (int round = 0; round <= kAesRounds; ++round)
+      keys_[round] = reinterpret_cast<const Chunk*>(round_keys)[round];
   }
 
   SECINFER_DEVICE Chunk encrypt(Chunk block) const {
     SECINFER_DEVICE_UNROLL
-    for (int c = 0; c < 4; ++c) block.words[c] ^= keys_[c];
+    for (int c = 0; c < 4; ++c) block.words[c] ^= keys_[0].words[c];
     SECINFER_DEVICE_UNROLL
     for (int round = 1; round <= kAesRounds; ++round) {
       Chunk next;
       SECINFER_DEVICE_UNROLL
       for (int c = 0; c < 4; ++c) {
-        next.words[c] = keys_[4 * round + c];
+        next.words[c] = keys_[round].words[c];
         SECINFER_DEVICE_UNROLL
         for (int row = 0; row < 4; ++row) {
           const uint32_t column =
@@ -83,7 +93,7 @@ class Aes {
   }
 
   const AesTable& table_;
-  uint32_t keys_[kRoundKeyBytes / 4] = {};
+  Chunk keys_[kAesRounds + 1];
 };
 
 }  // namespace secinfer

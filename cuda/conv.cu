@@ -43,10 +43,6 @@ void launch_tiles(const Device& device, const TiledJob<Word>& job, int blocks, i
   }
 }
 
-bool is_aligned(const void* data) {
-  return reinterpret_cast<uintptr_t>(data) % sizeof(Chunk) == 0;
-}
-
 template <class Word>
 void launch(const Device& device, const Convolution<Word, int8_t>& convolution, const Tensor& weights) {
   constexpr int64_t kBandTiles = 8;

@@ -10,16 +10,15 @@ namespace {
 
 template <template <class> class Role>
 SECINFER_KERNEL run_garbled(const GateJob job) {
-  const Aes aes(shared_memory<AesTable>(), job.round_keys);
+  const Aes aes(load_aes_table(), job.round_keys);
   for_each_item(job.tiles * kTableTile,
                 [&](int64_t item) { run_gates<Role>(job, ThreadLane(job, aes, job.first + item)); });
 }
 
-void launch(GateJob job, const Tensor& gates, const Tensor& table) {
+void launch(GateJob job, const Tensor& table) {
   check_alignment(job);
   const Device device(table);
-  Tensor copy = device.allocate({job.length, 4}, ScalarType::Int);
-  job.gates = device.read<Gate>(torch::stable::copy_(copy, gates));
+  job.gates = device.upload(job.gates, job.length);
   device.launch(job.offset ? run_garbled<Garbler> : run_garbled<Evaluator>,
                 Grid::over(job.tiles * kTableTile, sizeof(AesTable)), job);
 }

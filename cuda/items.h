@@ -3,12 +3,18 @@
 
 #include <platform/thread.h>
 
+#include "macros.h"
+
 namespace secinfer {
 
 // The widest load or store.
 struct alignas(16) Chunk {
   uint32_t words[4];
 };
+
+SECINFER_INLINE bool is_aligned(const void* data) {
+  return reinterpret_cast<uintptr_t>(data) % sizeof(Chunk) == 0;
+}
 
 // Shares [0, count) among a `Grid::over(count)`. Neighbouring threads take neighbouring items.
 template <class Work>

@@ -13,7 +13,7 @@ struct KeystreamJob {
 };
 
 SECINFER_KERNEL generate_keystream(const KeystreamJob job) {
-  const Aes aes(shared_memory<AesTable>(), job.stream.round_keys);
+  const Aes aes(load_aes_table(), job.stream.round_keys);
   for_each_item(job.blocks, [&](int64_t counter) {
     const Chunk block = aes.stream_block(job.stream.nonce, counter);
     uint8_t* out = job.output + counter * kBlockBytes;
@@ -35,6 +35,7 @@ Tensor keystream(const Tensor& round_keys, int64_t nonce, int64_t size) {
   const Device device(round_keys);
   Tensor output = device.allocate({size}, ScalarType::Byte);
   const Stream stream{device.read<uint8_t>(round_keys), static_cast<uint64_t>(nonce)};
+  check_key_alignment(stream.round_keys);
   const int64_t blocks = divide_up(size, kBlockBytes);
   device.launch(generate_keystream, Grid::over(blocks, sizeof(AesTable)),
                 {stream, static_cast<uint8_t*>(output.data_ptr()), size, blocks});

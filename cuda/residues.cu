@@ -5,6 +5,7 @@
 #include "residues/arguments.h"
 #include "residues/program.h"
 #include "thread_lane.h"
+#include "workspace.h"
 
 namespace secinfer {
 namespace {
@@ -104,26 +105,21 @@ class DigitLane : public ThreadLane {
 template <template <class> class Role>
 SECINFER_KERNEL run_residues(const Launch launch) {
   const GateJob& layer = launch.job.layer;
-  const Aes aes(shared_memory<AesTable>(), layer.round_keys);
+  const Aes aes(load_aes_table(), layer.round_keys);
   for_each_item(layer.tiles * kTableTile, [&](int64_t item) {
     run_residue_gates<Role>(launch.job, DigitLane(launch, aes, layer.first + item));
   });
 }
 
-void launch(ResidueJob job, const Tensor& gates, const Tensor& functions, const Tensor& table) {
+void launch(ResidueJob job, const Tensor& functions, const Tensor& table) {
   check_alignment(job.layer);
   const Device device(table);
-  Tensor own_gates = device.allocate({job.length, 8}, ScalarType::Int);
-  Tensor own_functions = device.allocate({functions.numel()}, ScalarType::Byte);
-  job.gates = device.read<ResidueGate>(torch::stable::copy_(own_gates, gates));
-  job.functions = device.read<uint8_t>(torch::stable::copy_(own_functions, functions));
+  job.gates = device.upload(job.gates, job.length);
+  job.functions = device.upload(job.functions, functions.numel());
 
-  constexpr int64_t kMostRegisters = 1 << 27;
-  Grid grid = Grid::over(job.layer.tiles * kTableTile, sizeof(AesTable));
-  grid.blocks = std::min<int64_t>(grid.blocks, kMostRegisters / kBlockThreads / (job.words + 1));
-  const Tensor registers = device.allocate({grid.blocks, job.words, kBlockThreads}, ScalarType::Short);
-  device.launch(job.offsets ? run_residues<ResidueGarbler> : run_residues<ResidueEvaluator>, grid,
-                Launch{job, static_cast<Word*>(registers.data_ptr())});
+  const Workspace space(device, job.layer.tiles * kTableTile, job.words * sizeof(Word), sizeof(AesTable));
+  device.launch(job.offsets ? run_residues<ResidueGarbler> : run_residues<ResidueEvaluator>, space.grid,
+                Launch{job, space.memory<Word>()});
 }
 
 }  // namespace

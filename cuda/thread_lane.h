@@ -120,9 +120,10 @@ class ThreadLane {
 };
 
 inline void check_alignment(const GateJob& job) {
+  check_key_alignment(job.round_keys);
   for (const void* blocks :
        std::initializer_list<const void*>{job.offset, job.wires_in, job.wires_out, job.table}) {
-    STD_TORCH_CHECK(reinterpret_cast<uintptr_t>(blocks) % kLabelBytes == 0, "labels must be aligned");
+    STD_TORCH_CHECK(is_aligned(blocks), "labels must be aligned");
   }
 }
 

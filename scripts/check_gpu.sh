@@ -8,7 +8,7 @@ python=${PYTHON:-python3}
 export PYTHONUNBUFFERED=1 SECINFER_CUDA=1
 
 # A backend adds the tests of its own kernels here. They take the `gpu` or the `card` fixture.
-kernel_tests=(tests/cuda/test_kernels.py tests/cuda/test_garbling.py tests/cuda/test_tables.py tests/cuda/test_residues.py)
+kernel_tests=(tests/cuda/test_{kernels,stages,garbling,tables,residues}.py)
 
 failed=()
 # Each step has a time limit in seconds, and the later ones run even if it fails.

@@ -124,7 +124,7 @@ class GateArguments : LayerArguments {
 };
 
 // The two ops, for a device whose `kRun` carries out a job.
-template <void (*kRun)(GateJob job, const Tensor& gates, const Tensor& table)>
+template <void (*kRun)(GateJob job, const Tensor& table)>
 struct GarblingOps {
   using Optional = std::optional<Tensor>;
 
@@ -135,7 +135,7 @@ struct GarblingOps {
     kRun(GateArguments(gates, round_keys, std::nullopt, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
              .job(),
-         gates, table);
+         table);
   }
 
   static void garble(const Tensor& offset, const Tensor& gates, const Tensor& round_keys, int64_t first_tweak,
@@ -145,7 +145,7 @@ struct GarblingOps {
     kRun(GateArguments(gates, round_keys, offset, first_tweak, table, first, elements, index, digits_in,
                        wires_in, digits_out, wires_out)
              .job(),
-         gates, table);
+         table);
   }
 };
 

@@ -5,6 +5,7 @@
 #include "kernels/garbling.h"
 #include "kernels/residues.h"
 #include "kernels/vector.h"
+#include "ops/field.h"
 
 namespace secinfer {
 namespace {
@@ -91,16 +92,6 @@ void keystream(Stream stream, uint64_t first_row, int64_t rows, void* out) {
   }
 }
 
-void carryless_dot(const uint64_t* a, const uint64_t* b, int64_t count, uint64_t sum[2]) {
-  sum[0] = sum[1] = 0;
-  for (int bit = 0; bit < 64; ++bit) {
-    uint64_t selected = 0;
-    for (int64_t i = 0; i < count; ++i) selected ^= a[i] & (0 - (b[i] >> bit & 1));
-    sum[0] ^= selected << bit;
-    sum[1] ^= selected >> 1 >> (63 - bit);
-  }
-}
-
 uint32_t substitute_word(uint32_t word) {
   Planes planes;
   for (int k = 0; k < 8; ++k) planes.bit[k] = Plane{word >> k};
@@ -127,7 +118,7 @@ void expand_aes_key(const uint8_t* key, uint8_t* round_keys) {
   std::memcpy(round_keys, words, kRoundKeyBytes);
 }
 
-const CryptoKernels kPortableCrypto{keystream, encrypt_in_place<BitslicedAes>, carryless_dot,
+const CryptoKernels kPortableCrypto{keystream, encrypt_in_place<BitslicedAes>, carryless_dot_by_bits,
                                     run_garbled<BitslicedAes>, run_residues<BitslicedAes>};
 
 }  // namespace secinfer

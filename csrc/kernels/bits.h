@@ -2,7 +2,7 @@
 //
 // A word register is a matrix with one row for each bit of the word. Everything here works down its
 // columns, one vector V of columns at a time, so it takes only shifts and masks at any width. Rows lie
-// kStride vectors apart.
+// kStride vectors apart, and the caller works on the first kOwned of each.
 #pragma once
 
 #include "kernels/vector.h"
@@ -52,18 +52,18 @@ SECINFER_INLINE void transpose(const V* in, V* out) {
 }
 
 // The low `bits` bits of every row, end to end in `bits` rows.
-template <class Word, int kStride, class V>
+template <class Word, int kStride, int kOwned, class V>
 SECINFER_INLINE void pack(const V* in, int bits, V* out) {
   const Word mask = low_bits<Word>(bits);
-  V pending[kStride] = {};
+  V pending[kOwned] = {};
   for (int row = 0, filled = 0; row < kWordBits<Word>; ++row, in += kStride) {
     SECINFER_UNROLL
-    for (int v = 0; v < kStride; ++v) pending[v] |= (in[v] & mask) << filled;
+    for (int v = 0; v < kOwned; ++v) pending[v] |= (in[v] & mask) << filled;
     filled += bits;
     if (filled < kWordBits<Word>) continue;
     filled -= kWordBits<Word>;
     SECINFER_UNROLL
-    for (int v = 0; v < kStride; ++v) {
+    for (int v = 0; v < kOwned; ++v) {
       out[v] = pending[v];
       pending[v] = (in[v] & mask) >> 1 >> (bits - filled - 1);
     }
@@ -71,7 +71,7 @@ SECINFER_INLINE void pack(const V* in, int bits, V* out) {
   }
 }
 
-template <class Word, int kStride, class V>
+template <class Word, int kStride, int kOwned, class V>
 SECINFER_INLINE void unpack(const V* in, int bits, V* out) {
   const Word mask = low_bits<Word>(bits);
   for (int row = 0; row < kWordBits<Word>; ++row, out += kStride) {
@@ -79,10 +79,10 @@ SECINFER_INLINE void unpack(const V* in, int bits, V* out) {
     const int skipped = row * bits % kWordBits<Word>;
     if (skipped + bits <= kWordBits<Word>) {
       SECINFER_UNROLL
-      for (int v = 0; v < kStride; ++v) out[v] = (from[v] >> skipped) & mask;
+      for (int v = 0; v < kOwned; ++v) out[v] = (from[v] >> skipped) & mask;
     } else {
       SECINFER_UNROLL
-      for (int v = 0; v < kStride; ++v) {
+      for (int v = 0; v < kOwned; ++v) {
         out[v] = (from[v] >> skipped | from[v + kStride] << (kWordBits<Word> - skipped)) & mask;
       }
     }
@@ -90,10 +90,10 @@ SECINFER_INLINE void unpack(const V* in, int bits, V* out) {
 }
 
 // A bit plane as words that are 0 or 1.
-template <class Word, int kStride, class V>
+template <class Word, int kStride, int kOwned, class V>
 SECINFER_INLINE void spread(const V* plane, V* out) {
   SECINFER_UNROLL
-  for (int v = 0; v < kStride; ++v) {
+  for (int v = 0; v < kOwned; ++v) {
     V bits = plane[v];
     for (int row = 0; row < kWordBits<Word>; ++row, bits >>= 1) out[row * kStride + v] = bits & 1;
   }

@@ -49,13 +49,8 @@ uint64_t inner_product(const CryptoKernels& crypto, Stream stream, const uint8_t
 }
 
 Tensor digest(const Tensor& words, const Tensor& round_keys, int64_t nonce) {
-  const int64_t word_bytes = check_ring(words, "words");
-  STD_TORCH_CHECK(words.dim() == 2, "words must be a matrix");
-  const int64_t samples = words.size(0), bytes = words.size(1) * word_bytes;
-  check_dense(round_keys, ScalarType::Byte, "round_keys");
-  const int64_t key_stride = round_keys.numel() == kRoundKeyBytes ? 0 : kRoundKeyBytes;
-  STD_TORCH_CHECK(key_stride == 0 || round_keys.numel() == samples * kRoundKeyBytes,
-                  "round_keys must be one key, or one for each row");
+  const int64_t key_stride = check_digest(words, round_keys);
+  const int64_t samples = words.size(0), bytes = words.size(1) * static_cast<int64_t>(words.element_size());
   const auto* keys = static_cast<const uint8_t*>(round_keys.data_ptr());
   Tensor output = allocate({samples}, ScalarType::Long);
   const auto* in = static_cast<const uint8_t*>(words.data_ptr());

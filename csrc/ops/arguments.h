@@ -38,6 +38,17 @@ inline void check_round_keys(const Tensor& round_keys) {
   STD_TORCH_CHECK(round_keys.numel() == kRoundKeyBytes, "round_keys must come from expand_key");
 }
 
+// Returns the bytes from one row's key to the next.
+inline int64_t check_digest(const Tensor& words, const Tensor& round_keys) {
+  check_ring(words, "words");
+  STD_TORCH_CHECK(words.dim() == 2, "words must be a matrix");
+  check_dense(round_keys, ScalarType::Byte, "round_keys");
+  if (round_keys.numel() == kRoundKeyBytes) return 0;
+  STD_TORCH_CHECK(round_keys.numel() == words.size(0) * kRoundKeyBytes,
+                  "round_keys must be one key, or one for each row");
+  return kRoundKeyBytes;
+}
+
 // Returns the bytes in a word.
 inline int64_t check_gather(const Tensor& input, const Tensor& index) {
   check_dense(index, ScalarType::Int, "index");

@@ -6,7 +6,7 @@
 namespace secinfer {
 namespace {
 
-void run_on_threads(GateJob job, const Tensor& /*gates*/, const Tensor& /*table*/) {
+void run_on_threads(GateJob job, const Tensor& /*table*/) {
   if (job.offset) prefer_huge_pages(job.table, job.tiles * job.rows * kTableRowBytes);
   if (job.first == 0) prefer_huge_pages(job.digits_out, kLabelDigits * job.elements * job.out_word_bytes);
   const auto run = instruction_set().crypto.run_garbled;

@@ -7,8 +7,7 @@ namespace secinfer {
 namespace {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a GPU's launch changes its copy
-void run_on_threads(ResidueJob job, const Tensor& /*gates*/, const Tensor& /*functions*/,
-                    const Tensor& /*table*/) {
+void run_on_threads(ResidueJob job, const Tensor& /*functions*/, const Tensor& /*table*/) {
   const GateJob& layer = job.layer;
   if (job.offsets) prefer_huge_pages(layer.table, layer.tiles * layer.rows * kTableRowBytes);
   const auto run = instruction_set().crypto.run_residues;

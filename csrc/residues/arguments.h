@@ -91,7 +91,7 @@ class ResidueArguments : LayerArguments {
 };
 
 // The op, for a device whose `kRun` carries out a job.
-template <void (*kRun)(ResidueJob job, const Tensor& gates, const Tensor& functions, const Tensor& table)>
+template <void (*kRun)(ResidueJob job, const Tensor& functions, const Tensor& table)>
 struct ResidueOp {
   using Optional = std::optional<Tensor>;
 
@@ -101,7 +101,7 @@ struct ResidueOp {
                   const Optional& residues_in, const Optional& wires_out, const Optional& residues_out) {
     const ResidueArguments arguments(offsets, functions, gates, round_keys, first_tweak, table, first,
                                      elements, index, wires_in, residues_in, wires_out, residues_out);
-    kRun(arguments.job(), gates, functions, table);
+    kRun(arguments.job(), functions, table);
   }
 };
 

@@ -38,24 +38,42 @@ class Device {
     }
   }
 
+  // A copy of some of the CPU's memory, for the kernels that this object launches. It does not wait for them.
+  template <class Element>
+  const Element* upload(const Element* elements, int64_t count) const {
+    const int64_t bytes = count * sizeof(Element);
+    void* copy = uploads_.emplace_back(allocate({bytes}, ScalarType::Byte)).data_ptr();
+    if (bytes) check(cudaMemcpyAsync(copy, elements, bytes, cudaMemcpyHostToDevice, stream()));
+    return static_cast<const Element*>(copy);
+  }
+
+  void clear(uint64_t* words, int64_t count) const {
+    if (count) check(cudaMemsetAsync(words, 0, count * sizeof *words, stream()));
+  }
+
   // Queues the kernel on torch's current stream.
   template <class Job>
   void launch(void (*kernel)(Job), const Grid& grid, const Job& job) const {
     if (grid.blocks == 0) return;
-    void* stream = nullptr;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(tensor_.get_device_index(), &stream));
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
-    kernel<<<grid.blocks, kBlockThreads, grid.shared_bytes, static_cast<cudaStream_t>(stream)>>>(job);
+    kernel<<<grid.blocks, kBlockThreads, grid.shared_bytes, stream()>>>(job);
     check(cudaGetLastError());
   }
 
  private:
+  cudaStream_t stream() const {
+    void* stream = nullptr;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(tensor_.get_device_index(), &stream));
+    return static_cast<cudaStream_t>(stream);
+  }
+
   static void check(cudaError_t status) {
     STD_TORCH_CHECK(status == cudaSuccess, "CUDA error: ", cudaGetErrorString(status));
   }
 
   const Tensor tensor_;
   const torch::stable::accelerator::DeviceGuard guard_;
+  mutable std::vector<Tensor> uploads_;
 };
 
 }  // namespace secinfer

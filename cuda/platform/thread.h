@@ -35,6 +35,10 @@ SECINFER_DEVICE Contents& shared_memory() {
   return *reinterpret_cast<Contents*>(shared_bytes);
 }
 
+SECINFER_DEVICE void xor_atomically(uint64_t* sum, uint64_t term) {
+  atomicXor(reinterpret_cast<unsigned long long*>(sum), term);
+}
+
 // Each hexadecimal digit of `picks` chooses a byte of the result: 0 to 3 from `low`, 4 to 7 from `high`.
 SECINFER_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
   return __byte_perm(low, high, picks);

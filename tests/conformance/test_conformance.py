@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from secinfer import Garbled, Quad, Trio
+from secinfer.ops import queue
 from secinfer.ops.library import instruction_sets
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
@@ -32,7 +33,9 @@ every_ring = pytest.mark.parametrize("ring", RINGS)
 def devices(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    return DEVICES[request.param]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(queue, "FEWEST_DEVICE_ELEMENTS", 1)  # or these small circuits would stay on the CPU
+        yield DEVICES[request.param]
 
 
 @pytest.fixture(scope="module", params=BACKENDS, ids=str)

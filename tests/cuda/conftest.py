@@ -15,7 +15,17 @@ from tests.tabula.calls import calls
 
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests" / "cuda" / "emulator"
-OPS = ["conv", "gather", "keystream", "garble", "evaluate", "residue_gates", *calls(torch.int32)]
+OPS = [
+    "conv",
+    "gather",
+    "keystream",
+    "digest",
+    "stage",
+    "garble",
+    "evaluate",
+    "residue_gates",
+    *calls(torch.int32),
+]
 
 
 @dataclass

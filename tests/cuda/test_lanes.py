@@ -54,6 +54,16 @@ def test_any_batch_equals_the_simulator(network, devices, launch):
             assert torch.equal(secure(x[:samples]), secure.simulate(x[:samples]))
 
 
+@pytest.mark.parametrize("backend", ["trio", "quad"])
+@pytest.mark.parametrize("launch", ["threads", "processes"])
+def test_large_layers_on_the_card_mix_with_small_ones_on_the_cpu(card, network, backend, launch):
+    features, x = network[0][:-1], torch.randn(9, 3, 128, 128)
+    model = nn.Sequential(*features, nn.Linear(8 * 31 * 31, 5)).eval()
+    with secinfer.compile(model, x, backend=backend, device=card.device, launch=launch) as secure:
+        secure.prepare(5)
+        assert torch.equal(secure(x), secure.simulate(x))
+
+
 class Shifted(nn.Module):
     def __init__(self, device):
         super().__init__()
@@ -118,11 +128,11 @@ def test_lanes_do_not_wait_for_each_other(network, monkeypatch):
     answered, infer = threading.Barrier(4, timeout=30), MpcClient.infer
     stalls = ["secinfer-server1-lane0"]
 
-    def download(self, x):
+    def download(self, tensors):
         if threading.current_thread().name in stalls:
             stalls.clear()
             answered.wait()
-        return x
+        return list(tensors)
 
     def infer_and_wait(self, *arguments):
         result = infer(self, *arguments)

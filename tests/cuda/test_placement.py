@@ -20,8 +20,9 @@ from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
 from secinfer.backends.mpc.quad.protocol import QuadProtocol
 from secinfer.net.links import Links
+from secinfer.ops import queue
 from secinfer.ops import ring as ring_ops
-from secinfer.plan.program import Gather, Linear, MatrixProduct, Result
+from secinfer.plan.program import Argmax, Gather, Linear, MatrixProduct, Max, Result
 from tests.conformance.plans import CASES, RINGS, Sketch
 
 CARD = torch.device("cuda", 0)
@@ -45,11 +46,11 @@ class Placement(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.namespace != "prim":
-            # A list of gates is checked on the CPU, and the op itself copies it.
+            # A list of gates or instructions is checked on the CPU, and the op itself copies it.
             placed = [
                 x
                 for x, argument in zip(args, op._schema.arguments, strict=False)
-                if argument.name not in ("gates", "functions")
+                if argument.name not in ("gates", "functions", "program")
             ]
             devices = {x.device for x in tree_leaves((placed, kwargs)) if isinstance(x, torch.Tensor)}
             assert len(devices) <= 1, op
@@ -64,7 +65,8 @@ class Placement(TorchDispatchMode):
 )
 @pytest.mark.parametrize("ring", RINGS)
 @pytest.mark.parametrize("case", CASES)
-def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, ring, backend, name):
+def test_products_and_circuits_run_on_the_card(monkeypatch, case, ring, backend, name):
+    monkeypatch.setattr(queue, "FEWEST_DEVICE_ELEMENTS", 1)
     monkeypatch.setattr(mpc_backend, "find_devices", lambda names: (CARD,))
     # Fake tensors have no bytes to hash or compare.
     for method in ("weight_check", "confirm", "verify"):
@@ -82,9 +84,10 @@ def test_products_run_on_the_card_and_circuits_on_the_cpu(monkeypatch, case, rin
         backend.on([str(CARD)]).server(plan, name, held)(Void(name)).infer(1, ())
 
     ran, kinds = placement.devices, {type(step) for step in plan.steps}
-    assert ran["secinfer::stage"] | ran["secinfer::digest"] == {torch.device("cpu")}
+    assert CARD in ran["secinfer::stage"]
+    assert ran["secinfer::digest"] <= {CARD}
     assert ran["secinfer::conv"] == ({CARD} if kinds & {Linear, MatrixProduct} else set())
-    assert (CARD in ran["secinfer::gather"]) == (Gather in kinds)
+    assert ran["secinfer::gather"] == ({CARD} if kinds & {Gather, Max, Argmax} else set())
     assert (CARD in ran["secinfer::keystream"]) == (
         name in ("server0", "server3") and any(step.weight_shapes() for step in plan.steps)
     )

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from torch import Tensor
 
@@ -13,27 +13,40 @@ from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.script.part import Part
 from secinfer.backends.mpc.script.timetable import Timetable
 from secinfer.backends.mpc.shares import Shares
+from secinfer.net.device import DeviceLinks
 from secinfer.net.links import Links
 from secinfer.ops import aes
+from secinfer.ops.queue import Queue
 
 _LOCKS: dict[int, threading.Lock] = {}  # by process, since a holder does not come through a fork
 
 
-class Party:
-    """`round_keys` is [1 or samples, the party's groups, bytes], and serves no other pass."""
+class _Site:
+    """The party's links and keys, for the layers that run in one kind of memory."""
 
-    def __init__(self, protocol: Protocol, links: Links, round_keys: Tensor) -> None:
+    def __init__(self, links: Links, round_keys: Tensor) -> None:
+        self.links, self.round_keys, self.range_keys = links, round_keys, round_keys[:, -1].contiguous()
+
+
+class Party:
+    """`round_keys` is [1 or samples, the party's groups, bytes], and serves no other pass.
+
+    A layer runs where its arguments are: on the CPU, or on the queue's device.
+    """
+
+    def __init__(self, protocol: Protocol, links: Links, round_keys: Tensor, queue: Queue) -> None:
         self.number = protocol.servers.index(links.name)
         self.digests: list[Tensor] = []  # of its checks on the others
-        self._protocol, self._links, self._round_keys = protocol, links, round_keys
-        self._range_keys = round_keys[:, -1].contiguous()
+        self._protocol, self._queue = protocol, queue
+        self._on_cpu = _Site(links, round_keys)
         self._nonce = 0
 
     def run(self, layer: Layer, *arguments: Tensor) -> list[Tensor]:
         with compiling():
             part = _compile(self._protocol, layer, self.number)
+        site = self._site(arguments[0])
         results, digests = part.run(
-            arguments, self._links, self._round_keys, self._next_nonce(), offline=self.number == P0
+            arguments, site.links, site.round_keys, self._next_nonce(), offline=self.number == P0
         )
         self.digests += digests
         return results
@@ -44,10 +57,20 @@ class Party:
         if not alarms:  # as at Trio's dealer
             return so_far
         (words,) = alarms  # under one nonce, two equal alarms would cancel
-        return so_far ^ aes.digest(words, self._range_keys, nonce)
+        (digests,) = self._queue.download([aes.digest(words, self._site(words).range_keys, nonce)])
+        return so_far ^ digests
 
     def add_public(self, masked: Tensor, constant: Tensor) -> Tensor:
         return masked + public_share(constant, Form.MASKED, self.number)
+
+    def _site(self, x: Tensor) -> _Site:
+        return self._on_cpu if x.is_cpu else self._on_device
+
+    @cached_property
+    def _on_device(self) -> _Site:
+        return _Site(
+            DeviceLinks(self._on_cpu.links, self._queue), self._queue.upload(self._on_cpu.round_keys)
+        )
 
     def _next_nonce(self) -> int:
         # All parties take the same steps, so they all count alike.

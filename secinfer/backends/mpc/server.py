@@ -117,11 +117,10 @@ class MpcServer(Server):
             self._protocol.confirm(links, KNOWERS, inputs, offline=False)
         else:
             inputs = setting.input_masks(seeds, samples)
-        party = Party(self._protocol, links, keys)
+        party = Party(self._protocol, links, keys, self._queue)
         with self._queue.current():
             steps = Steps(setting, party, self._holder.linear.evaluate, self._queue, inputs, batch)
-            released = steps.run(self._links.enter)
-        return released, party.digests
+            return steps.run(self._links.enter), self._queue.download(party.digests)
 
     def _finish(self, keys: Tensor, released: Tensor, digests: Sequence[Tensor], *, offline: bool) -> None:
         self._protocol.verify(self._links, keys[0], digests)

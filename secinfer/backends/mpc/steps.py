@@ -77,16 +77,16 @@ class Steps:
                 return self._argmax(step, wanted)
         raise TypeError(f"{type(step).__name__} is not an operation on shares.")
 
-    def _on_cpu(self, at: int) -> Tensor:
-        return self._queue.download(self._shares[at])
+    def _operand(self, at: int) -> Tensor:
+        return self._queue.place(self._shares[at])
 
     def _adder(self, x: Tensor) -> Adder:
         return self._setting.adder_for(x.numel() // x.shape[0] * self._batch)
 
     def _admit(self, at: int, step: Input, wanted: Format) -> Tensor:
-        x = self._shares[at]
         if not self._setting.protocol.verified:
-            return x
+            return self._shares[at]
+        x = self._operand(at)
         layer = Admit(self._adder(x), self._setting.input_formats[at], wanted, step.low, step.bits)
         y, *alarms = self._party.run(layer, x)
         self._digest = self._party.digest(alarms, self._digest)
@@ -94,7 +94,7 @@ class Steps:
 
     def _rescale(self, step: Rescale, wanted: Format) -> Tensor:
         (source,) = step.sources
-        x, given = self._on_cpu(source), Format(self._formats[source].form, opened_bits(step))
+        x, given = self._operand(source), Format(self._formats[source].form, opened_bits(step))
         fields = self._adder(x), given, wanted, step.shift, step.kept, step.width, step.rectify
         y, *alarms = self._party.run(
             KeyBitRescale(*fields, step.blur) if step.random else RescaleLayer(*fields), x
@@ -105,7 +105,7 @@ class Steps:
 
     def _function(self, step: NotNegative | Lookup, wanted: Format) -> Tensor:
         (at,) = step.sources
-        x, source = self._on_cpu(at), self._plan.steps[at]
+        x, source = self._operand(at), self._plan.steps[at]
         fields = self._adder(x), Format(self._formats[at].form, source.bits), wanted
         if isinstance(step, NotNegative):
             return self._party.run(Sign(*fields), x)[0]
@@ -116,15 +116,16 @@ class Steps:
         """Labels ride below the values, where they break ties and follow the winner at no cost."""
         bits, below = self._plan.steps[step.sources[0]].bits + 1, step.bits + 1
         ring = Format(Form.MASKED, bits + below).ring
-        labelled = self._party.add_public(self._candidates(step, bits).to(ring) << below, -step.labels)
+        candidates = self._candidates(step, bits).to(ring)
+        labelled = self._party.add_public(candidates << below, -step.labels.to(candidates.device))
         return self._convert(-self._tournament(labelled, bits + below), Format(Form.MASKED, below), wanted, 0)
 
     def _candidates(self, step: Max | Argmax, bits: int) -> Tensor:
         """[samples, ways, size], MASKED modulo 2^bits."""
         (source,) = step.sources
         given = Format(self._formats[source].form, bits)
-        x = self._convert(self._on_cpu(source), given, Format(Form.MASKED, bits), 0)
-        return gather_terms(x, step.index)
+        x = self._convert(self._operand(source), given, Format(Form.MASKED, bits), 0)
+        return gather_terms(x, step.index.to(x.device))
 
     def _tournament(self, candidates: Tensor, bits: int) -> Tensor:
         masked = Format(Form.MASKED, bits)
@@ -148,8 +149,10 @@ class Steps:
             guards = self._party.run(Verdict(Adder.PREFIX, digest, BIT), self._digest[:, None])
         released = []
         for output in self._plan.outputs:
-            x, bits = self._on_cpu(output), self._plan.steps[output].bits
+            x, bits = self._operand(output), self._plan.steps[output].bits
             given, wanted = Format(self._formats[output].form, bits), Format(Form.MASKED, bits)
             layer = Release(Adder.PREFIX, given, wanted, guarded=bool(guards))
-            released += self._party.run(layer, x, *(guard.expand_as(x).contiguous() for guard in guards))
-        return torch.cat([x.long() for x in released + guards], dim=1)
+            released += self._party.run(
+                layer, x, *(bit.to(x.device).expand_as(x).contiguous() for bit in guards)
+            )
+        return torch.cat([x.long() for x in self._queue.download(released) + guards], dim=1)

@@ -24,6 +24,13 @@ class Device {
     return tensor;
   }
 
+  template <class Element>
+  const Element* upload(const Element* elements, int64_t /*count*/) const {
+    return elements;
+  }
+
+  void clear(uint64_t* words, int64_t count) const { std::fill_n(words, count, 0); }
+
   template <class Job>
   void launch(void (*kernel)(Job), const Grid& grid, const Job& job) const {
     emulator::run(grid, readable_, [&] { kernel(job); });

@@ -32,6 +32,10 @@ Contents& shared_memory() {
   return *reinterpret_cast<Contents*>(emulator::block().shared);
 }
 
+inline void xor_atomically(uint64_t* sum, uint64_t term) {
+  *sum ^= term;
+}
+
 inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   uint32_t result = 0;
