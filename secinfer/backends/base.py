@@ -152,6 +152,10 @@ class Backend(ABC):
         """Sentences on the options under which a job that is too large for the memory `fits`, if any."""
         return ""
 
+    def unsteady_steps(self, plan: Plan) -> set[int]:
+        """Those whose offline work a server does not do in constant time. It keeps their time to itself."""
+        return set()
+
     def device_memory(self) -> int | None:
         """The bytes left on the GPU that holds prepared material, if one does."""
         return None

@@ -22,6 +22,10 @@ class Tally(NamedTuple):
     waiting: float = 0.0
     online_bytes: int = 0
     offline_bytes: int = 0
+    is_untimed: int = 0  # nonzero if the party has kept some of the step's seconds to itself
+
+    def untimed(self) -> "Tally":
+        return self._replace(working=0.0, waiting=0.0, is_untimed=1)
 
 
 def added(tallies: Iterable[Tally]) -> list[Tally]:
@@ -84,8 +88,8 @@ class Meter:
 
     def samples_done(self, steps: int) -> float:
         """Roughly, in a plan of that many steps. Any thread may ask."""
-        last = next((mark[0] for mark in reversed(self._marks[-2:]) if mark[0] != _IDLE), BEGIN)
-        share = 1 if last == END else max(last, 0) / steps
+        last = self._marks[-1][0] if self._marks else BEGIN
+        share = 1 if last in (END, _IDLE) else max(last, 0) / steps
         return self._swept + self._sweeping * share + sum(lane.samples_done(steps) for lane in self.lanes)
 
     def tallies(self) -> list[Tally]:

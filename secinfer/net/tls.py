@@ -42,6 +42,7 @@ class TlsLinks(Links):
         while tasks.waiting:
             if not tasks.step(self._silence):
                 raise frames.silent((peers[task] for task in tasks.waiting), self._silence)
+        self.meter.waited += perf_counter() - self._waiting_since  # for its own messages to leave
         return received
 
     def split(self, count: int, most_bytes: int) -> list[Links]:

@@ -1,6 +1,6 @@
 """Starts a backend's roles as threads or processes, runs plans on them, and cleans up after them."""
 
-from secinfer.runtime.cost import Cost, Run
+from secinfer.runtime.cost import Cost, Preparation, Run
 from secinfer.runtime.session import Launch, Session
 
-__all__ = ["Cost", "Launch", "Run", "Session"]
+__all__ = ["Cost", "Launch", "Preparation", "Run", "Session"]

@@ -17,7 +17,7 @@ from secinfer.plan import codec
 from secinfer.runtime.serve import Command, Install
 
 LONGEST_MESSAGE = 1 << 24  # bytes
-HEARTBEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Roster:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    pass
+    samples_done: float
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import Self
 
 from secinfer.display.units import counted, format_bytes, format_seconds
 from secinfer.net.meter import Meter
+from secinfer.plan.program import Plan
+from secinfer.runtime.timesheet import Breakdown, Rows, Timesheet
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,6 @@ class Cost:
     stored_bytes: int = 0
 
     @staticmethod
-    def of_preparing(meters: Sequence[Meter], seconds: float, stored_bytes: int) -> "Cost":
-        return replace(Run.measured(meters, seconds).offline, seconds=seconds, stored_bytes=stored_bytes)
-
-    @staticmethod
     def beside(costs: Sequence["Cost"]) -> "Cost":
         """Of groups of workers that ran side by side."""
         seconds, sent, rounds, stored = zip(*map(astuple, costs), strict=True)
@@ -36,8 +35,26 @@ class Cost:
         return f"{duration}, {format_bytes(self.bytes)}, {rounds}{stored}"
 
 
+class _Itemized:
+    timesheet = Timesheet()  # not a field, so that costs compare and convert as plain numbers
+
+    @property
+    def layers(self) -> Breakdown:
+        """Each party's seconds of working and of waiting, and the bytes that it sent, layer by layer."""
+        return Breakdown(self.timesheet.rows.layers, self.timesheet.parties)
+
+    @property
+    def steps(self) -> Breakdown:
+        """The same, for each step of the plan."""
+        return Breakdown(self.timesheet.rows.steps, self.timesheet.parties)
+
+    def itemized(self, timesheet: Timesheet) -> Self:
+        vars(self)["timesheet"] = timesheet
+        return self
+
+
 @dataclass(frozen=True)
-class Run:
+class Run(_Itemized):
     """The cost of one call.
 
     The phases are interleaved. So `offline.seconds` is the longest that any one party stood waiting for
@@ -48,7 +65,7 @@ class Run:
     online: Cost = Cost()
 
     @staticmethod
-    def measured(meters: Sequence[Meter], seconds: float) -> "Run":
+    def measured(plan: Plan, meters: Sequence[Meter], seconds: float) -> "Run":
         """From every party's counters, and the time that the call took."""
         waited = min(seconds, max(meter.offline_wait for meter in meters))
 
@@ -59,11 +76,26 @@ class Run:
                 rounds=max(meter.depth[offline] for meter in meters),
             )
 
-        return Run(cost(offline=True), cost(offline=False))
+        return Run(cost(offline=True), cost(offline=False)).itemized(Timesheet(Rows.of(plan), [meters]))
 
     @staticmethod
-    def beside(runs: Sequence["Run"]) -> "Run":
-        return Run(Cost.beside([run.offline for run in runs]), Cost.beside([run.online for run in runs]))
+    def of_preparing(plan: Plan, meters: Sequence[Meter], seconds: float, stored_bytes: int) -> "Run":
+        run = Run.measured(plan, meters, seconds)
+        return Run(replace(run.offline, seconds=seconds, stored_bytes=stored_bytes)).itemized(run.timesheet)
+
+    @staticmethod
+    def beside(plan: Plan, runs: Sequence["Run"]) -> "Run":
+        whole = Run(Cost.beside([run.offline for run in runs]), Cost.beside([run.online for run in runs]))
+        return whole.itemized(Timesheet(Rows.of(plan), [x for run in runs for x in run.timesheet.groups]))
 
     def __str__(self) -> str:
         return f"offline: {self.offline}; online: {self.online}"
+
+
+@dataclass(frozen=True)
+class Preparation(Cost, _Itemized):
+    """The cost of one `prepare`."""
+
+    @staticmethod
+    def of(run: Run) -> "Preparation":
+        return Preparation(*astuple(run.offline)).itemized(run.timesheet)

@@ -21,6 +21,7 @@ from secinfer.net.meter import Meter
 from secinfer.runtime import control
 from secinfer.runtime.control import Channel, encode
 from secinfer.runtime.failure import explain
+from secinfer.runtime.gauge import Gauge
 from secinfer.runtime.machine import keep_freed_memory
 from secinfer.runtime.serve import Command, serve
 
@@ -28,7 +29,8 @@ from secinfer.runtime.serve import Command, serve
 def main(name: str) -> None:
     keep_freed_memory()
     channel = Channel(Connection(sys.stdin.fileno()))
-    heart = threading.Thread(target=_beat, args=(channel,))
+    gauge = Gauge()
+    heart = threading.Thread(target=_beat, args=(channel, gauge))
     heart.start()
 
     def done(meter: Meter) -> None:
@@ -40,18 +42,18 @@ def main(name: str) -> None:
         links = _join(name, backend, channel)
         gc.freeze()  # or a full collection walks all of torch's objects in the middle of a call
         done(links.take_meter())
-        serve(backend, links, setup.threads, _commands(channel), done)
+        serve(backend, links, setup.threads, _commands(channel), done, gauge)
     except BaseException as error:
         with suppress(OSError):
             channel.send(encode(control.Failed.of(explain(name, error))))
         heart.join()  # with the links still open, so that no peer fails before the caller has heard why
 
 
-def _beat(channel: Channel) -> NoReturn:
+def _beat(channel: Channel, gauge: Gauge) -> NoReturn:
     """Show that this process is not frozen, and end it when the caller has gone, whatever it is doing."""
     with suppress(OSError):
         while True:
-            channel.send(encode(control.Heartbeat()))
+            channel.send(encode(control.Heartbeat(gauge.samples_done())))
             time.sleep(control.HEARTBEAT_SECONDS)
     os._exit(0)
 

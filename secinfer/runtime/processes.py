@@ -28,6 +28,7 @@ class ProcessServers(Servers):
         self.links = TlsLinks(CLIENT, {})
         self._children: dict[str, Child] = {}
         self._listening: dict[str, control.Listening] = {}
+        self._samples_done = dict.fromkeys(backend.servers, 0.0)
 
     def start(self) -> None:
         backend, kind = self._backend, type(self._backend)
@@ -53,6 +54,9 @@ class ProcessServers(Servers):
         for child in self._children.values():
             with suppress(OSError):  # its watcher knows better what became of it
                 child.channel.send(frames)
+
+    def samples_done(self) -> list[float]:
+        return list(self._samples_done.values())
 
     def release(self) -> None:
         self.links.close()
@@ -83,6 +87,7 @@ class ProcessServers(Servers):
         while child.channel.wait(FROZEN_SECONDS):
             match message := child.channel.receive():
                 case Meter():
+                    self._samples_done[name] = 0.0
                     self._answers.put(message)
                 case control.Listening():
                     self._listening[name] = message
@@ -90,7 +95,7 @@ class ProcessServers(Servers):
                 case control.Failed():
                     return message.error()
                 case control.Heartbeat():
-                    pass
+                    self._samples_done[name] = message.samples_done
                 case _:
                     raise FormatError(f"it sent a {type(message).__name__} message")
         return blame(name, f"is frozen: it gave no sign of life for {FROZEN_SECONDS:g} s")

@@ -13,6 +13,7 @@ from secinfer.net.meter import Meter
 from secinfer.net.shaping import Network, shape
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Plan
+from secinfer.runtime.gauge import Gauge
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,12 @@ Command: TypeAlias = Install | Infer | Prepare | Drop
 
 
 def serve(
-    backend: Backend, links: Links, threads: int, commands: Iterable[Command], done: Callable[[Meter], None]
+    backend: Backend,
+    links: Links,
+    threads: int,
+    commands: Iterable[Command],
+    done: Callable[[Meter], None],
+    gauge: Gauge,
 ) -> None:
     """Carry out each command, and answer it with what the links have carried in this call."""
     limit_own_threads(threads)
@@ -61,12 +67,14 @@ def serve(
                 case Install():
                     plans[command.key] = _Installed(backend, command, links)
                 case Infer():
-                    plans[command.key].infer(command)
+                    plans[command.key].infer(command, gauge)
                 case Prepare():
-                    plans[command.key].prepare(command.samples)
+                    plans[command.key].prepare(command.samples, gauge)
                 case Drop():
                     del plans[command.key]
             counted = command.key in plans and not (isinstance(command, Infer) and not command.last)
+            if counted:
+                gauge.reset()
             done(plans[command.key].links.take_meter() if counted else Meter())
 
 
@@ -81,10 +89,12 @@ class _Installed:
         held = {name: links.receive(CLIENT, size, getattr(torch, dtype)) for name, (size, dtype) in specs}
         self.links = shape(links, Network(**command.network) if command.network else None)
         self._role = backend.server(command.plan, links.name, held)(self.links)
-        self._stock: deque[Material] = deque()
+        self._plan, self._stock = command.plan, deque[Material]()
 
-    def infer(self, command: Infer) -> None:
-        self._role.infer(command.samples, take(self._stock, command))
+    def infer(self, command: Infer, gauge: Gauge) -> None:
+        with gauge.timed(self.links, self._plan):
+            self._role.infer(command.samples, take(self._stock, command))
 
-    def prepare(self, samples: int) -> None:
-        self._stock += self._role.prepare(samples)
+    def prepare(self, samples: int, gauge: Gauge) -> None:
+        with gauge.timed(self.links, self._plan):
+            self._stock += self._role.prepare(samples)

@@ -39,6 +39,10 @@ class Servers(ABC):
         """Give every server a command, and do not wait for it to be done."""
 
     @abstractmethod
+    def samples_done(self) -> list[float]:
+        """How far each server has come in the call. Any thread may ask."""
+
+    @abstractmethod
     def release(self) -> None:
         """Let go of what this process holds, and leave the servers alone: all that a forked child may do."""
 

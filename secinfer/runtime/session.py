@@ -16,12 +16,14 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client, Material
 from secinfer.backends.pieces import even_pieces
+from secinfer.display.progress import progress
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
 from secinfer.ops.threads import own_threads
 from secinfer.plan.program import Plan, Result, Weights
-from secinfer.runtime.cost import Cost, Run
+from secinfer.runtime.cost import Preparation, Run
 from secinfer.runtime.failure import explain
+from secinfer.runtime.gauge import Gauge, slowest
 from secinfer.runtime.machine import require_memory, threads_for_each, total_memory
 from secinfer.runtime.processes import ProcessServers
 from secinfer.runtime.serve import Drop, Infer, Install, Prepare, take
@@ -73,7 +75,7 @@ class Session:
         with self._lock:
             return self._attempt(lambda running: running.run(plan, weights, inputs))
 
-    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
+    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Preparation:
         """Do the offline phase for that many more samples. It is lost whenever the servers stop."""
         sample_bytes, job = self.backend.prepared_bytes(plan), f"preparing {samples} sample(s)"
         in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
@@ -88,12 +90,6 @@ class Session:
             if (left := self.backend.device_memory()) is not None:
                 require_memory(needed(self.backend, plan), left, f"{job} on the GPU")
             return self._attempt(lambda running: running.prepare(plan, weights, samples, sample_bytes))
-
-    def install(self, plan: Plan, weights: Weights) -> None:
-        """Start the servers and hand over the weights now, and not in the first `run`."""
-        self._require_memory(plan, samples=1)
-        with self._lock:
-            self._attempt(lambda running: running.install(plan, weights))
 
     def drop(self, plan: Plan) -> None:
         """Have every party forget a plan and its weights."""
@@ -125,7 +121,8 @@ class Session:
         try:
             running.busy = True
             if fresh:
-                running.servers.start()
+                with progress("Starting the parties"):
+                    running.servers.start()
             with own_threads(threads_for_each(self.backend)) if self.backend.busy_client else nullcontext():
                 outcome = work(running)
             running.busy = False
@@ -170,6 +167,7 @@ class _Running:
         self.finalizer = weakref.finalize(self, self.servers.stop)
         self.installed: dict[Plan, tuple[int, Client, Links]] = {}
         self._stocks: dict[Plan, _Stock] = {}
+        self._gauge = Gauge()
         self.busy = True  # whether the parties may be part of the way through something
 
     def install(self, plan: Plan, weights: Weights) -> tuple[int, Client, Links]:
@@ -200,24 +198,36 @@ class _Running:
         stock, samples, most = self._stocks[plan].materials, len(inputs[0]), self._backend.piece(plan)
         ready = min(len(stock), samples)
         results, meters, done = [], [], 0
-        for size in even_pieces(ready, most) + even_pieces(samples - ready, most):
-            command = Infer(key, size, prepared=done < ready, last=done + size == samples)
-            self.servers.tell(command)
-            results.append(client.infer([x[done : done + size] for x in inputs], take(stock, command)))
-            done += size
-            # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
-            meters += self.servers.answers()
+        with progress("Running", samples, self._samples_done):
+            for size in even_pieces(ready, most) + even_pieces(samples - ready, most):
+                command = Infer(key, size, prepared=done < ready, last=done + size == samples)
+                self.servers.tell(command)
+                with self._gauge.timed(links, plan):
+                    results.append(
+                        client.infer([x[done : done + size] for x in inputs], take(stock, command))
+                    )
+                done += size
+                # Waiting here bounds memory: a server that only sends cannot get more than a piece ahead.
+                meters += self.servers.answers()
         meters.append(links.take_meter())
-        return Result.join(results), Run.measured(meters, time.perf_counter() - began)
+        return Result.join(results), Run.measured(plan, meters, time.perf_counter() - began)
 
-    def prepare(self, plan: Plan, weights: Weights, samples: int, sample_bytes: dict[str, int]) -> Cost:
+    def prepare(
+        self, plan: Plan, weights: Weights, samples: int, sample_bytes: dict[str, int]
+    ) -> Preparation:
         key, client, links = self.install(plan, weights)
         began = time.perf_counter()
         self.servers.tell(Prepare(key, samples))
         self._stocks[plan].sample_bytes = sample_bytes
-        self._stocks[plan].materials += client.prepare(samples)
-        meters = [*self.servers.answers(), links.take_meter()]
-        return Cost.of_preparing(meters, time.perf_counter() - began, max(self.stored_bytes().values()))
+        with progress("Preparing", samples, self._samples_done):
+            with self._gauge.timed(links, plan):
+                self._stocks[plan].materials += client.prepare(samples)
+            meters = [*self.servers.answers(), links.take_meter()]
+        seconds, stored = time.perf_counter() - began, max(self.stored_bytes().values())
+        return Preparation.of(Run.of_preparing(plan, meters, seconds, stored))
+
+    def _samples_done(self) -> float:
+        return slowest([self._gauge.samples_done(), *self.servers.samples_done()])
 
     def stored_bytes(self) -> Counter[str]:
         """The prepared material of each party."""

@@ -139,7 +139,7 @@ def test_a_realization_that_cannot_fit_is_refused_with_its_size():
     sketch, g = Sketch(), Geometry(2000, 2000, 64, 2000, 2000, 4, (7, 7), padding=(3, 3))
     plan = sketch.plan(sketch.linear(sketch.input(g.in_size, 8), g, 8))
     with pytest.raises(ResourceError, match=r"needs about \d+\.\d TB"):
-        Session(Garbled("boolean")).install(plan, sketch.weights)
+        Session(Garbled("boolean")).run(plan, sketch.weights, sketch.samples(1))
 
 
 def test_memory_covers_the_labels_that_are_alive():

@@ -80,7 +80,9 @@ def test_results_and_counters_are_those_of_plain_links(backend, launch):
     for options in {}, {"network": Network(rtt_ms=np.float32(1), mbit=np.int64(1000)), "launch": launch}:
         with secinfer.compile(model, x, backend=backend, **options) as secure:
             assert torch.equal(secure(x[:1]), secure.simulate(x[:1]))
-            counted.append([(cost.bytes, cost.rounds) for cost in vars(secure.last_run).values()])
+            counted.append(
+                [(cost.bytes, cost.rounds) for cost in (secure.last_run.offline, secure.last_run.online)]
+            )
     assert counted[0] == counted[1]
 
 

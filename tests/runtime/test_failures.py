@@ -74,7 +74,7 @@ def test_the_party_that_failed_is_named(leftovers, launch, what, kind, message):
 
 def test_a_failure_while_installing_is_named(leftovers):
     with pytest.raises(LinkError, match=r"^right failed: ValueError: no such plan"):
-        Session(Toy(refuses=True)).install(PLAN, weights())
+        Session(Toy(refuses=True)).run(PLAN, weights(), [batch(1)])
 
 
 def test_a_backend_that_a_process_cannot_import_is_explained(leftovers):
@@ -82,7 +82,7 @@ def test_a_backend_that_a_process_cannot_import_is_explained(leftovers):
         pass
 
     with pytest.raises(LinkError, match=r"^left failed: AttributeError"):
-        Session(Local(), "processes").install(PLAN, weights())
+        Session(Local(), "processes").run(PLAN, weights(), [batch(1)])
 
 
 def test_a_process_that_exits_is_quoted(leftovers):
@@ -102,7 +102,7 @@ def test_a_process_frozen_before_its_first_heartbeat_is_noticed(leftovers, monke
     monkeypatch.setattr(processes, "FROZEN_SECONDS", 0.1)
     after_each_spawn(monkeypatch, lambda process: process.send_signal(signal.SIGSTOP))
     with pytest.raises(LinkError, match=r"^left is frozen: it never finished starting"):
-        Session(Solo(), "processes").install(PLAN, weights())
+        Session(Solo(), "processes").run(PLAN, weights(), [batch(1)])
 
 
 def test_a_death_between_calls_is_reported_once(leftovers):
@@ -121,7 +121,7 @@ def test_a_death_between_calls_is_reported_once(leftovers):
 @pytest.mark.parametrize("launch", ["threads", "processes"])
 def test_ctrl_c_during_a_call(leftovers, launch):
     session = Session(Toy() if launch == "threads" else Solo(), launch)
-    session.install(PLAN, weights())
+    session.run(PLAN, weights(), [batch(1)])
     interrupt_after(0.1, lambda: session.run(PLAN, weights(), [order(toy.STALL)]))
     assert not leftovers()
 
@@ -137,7 +137,7 @@ def test_ctrl_c_while_starting(leftovers, launch):
 def test_ctrl_c_just_as_a_process_is_spawned(leftovers, monkeypatch):
     after_each_spawn(monkeypatch, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        Session(Toy(), "processes").install(PLAN, weights())
+        Session(Toy(), "processes").run(PLAN, weights(), [batch(1)])
 
 
 def test_ctrl_c_at_any_moment_never_spoils_a_later_result(leftovers):

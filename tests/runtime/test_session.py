@@ -53,7 +53,7 @@ def test_pieces_are_nearly_equal(session, monkeypatch):
 def test_a_plan_is_installed_once_until_it_is_dropped(session):
     held = describe(session)[2]
     plan = make_plan()
-    session.install(plan, weights(1))
+    session.run(plan, weights(1), [batch(1)])
     assert describe(session)[2] == held + 1
     assert torch.equal(session.run(plan, weights(2), [batch(1)])[0].outputs[0], batch(1) + 1)
     session.drop(plan)
@@ -103,7 +103,7 @@ def test_a_job_too_large_is_refused_with_its_estimate_before_anything_starts(lef
 def test_close_may_be_repeated_and_a_later_call_starts_afresh(leftovers):
     session = Session(Toy())
     for _ in range(2):
-        session.install(PLAN, weights())
+        session.run(PLAN, weights(), [batch(1)])
         assert {thread.name for thread in threading.enumerate()} >= {"secinfer-left", "secinfer-right"}
         session.close()
         session.close()

@@ -112,6 +112,11 @@ class Tabula(Backend):
         model = Model(circuit, held, *find_devices(self._device))
         return lambda links: TabulaServer(circuit, links, self._supply(circuit, held, links), model)
 
+    def unsteady_steps(self, plan: Plan) -> set[int]:
+        """SEAL may rotate ciphertexts that depend on the weights."""
+        rotates = self.preprocessing == "joint" and self.packing != "coefficient"
+        return set(self.circuit(plan).layers) if rotates else set()
+
     def piece(self, plan: Plan) -> int:
         return self.circuit(plan).piece
 

@@ -10,11 +10,13 @@ import secrets
 import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import torch
 
 from secinfer.backends.base import CLIENT, Server
 from secinfer.errors import LinkError, ProtocolAbort, ResourceError, SecinferError
+from secinfer.net.meter import Meter, Tally
 from secinfer.net.watch import Farewell, Watch
 from secinfer.ops.threads import limit_own_threads
 from secinfer.plan.program import Weights
@@ -35,6 +37,7 @@ from secinfer.runtime.cluster.notes import (
 from secinfer.runtime.cluster.seat import CONNECT_SECONDS, Seat, name_pieces
 from secinfer.runtime.cluster.store import Store
 from secinfer.runtime.cost import format_bytes
+from secinfer.runtime.timesheet import labels
 
 log = logging.getLogger("secinfer")
 
@@ -45,6 +48,7 @@ class Service:
     def __init__(self, seat: Seat, held: Weights, threads: int) -> None:
         backend, plan = seat.backend, seat.model.plan
         self.seat, self.threads = seat, threads
+        self.unsteady_steps = backend.unsteady_steps(plan)
         self.most_samples = backend.piece(plan)
         with torch.inference_mode():
             self.start = backend.server(plan, seat.name, held)
@@ -145,7 +149,8 @@ class Attendant(threading.Thread):
         ):
             if len(found) < len(request.pieces):
                 raise notes.MissingMaterial(f"{self._seat.name} lacks the material that was asked for")
-            role.infer(request.samples, list(found.values()))
+            with self._timed():
+                role.infer(request.samples, list(found.values()))
         self._answer(counted=request.last)
         log.debug("%s: ran %d sample(s), %d prepared", self._label, request.samples, len(found))
 
@@ -165,7 +170,9 @@ class Attendant(threading.Thread):
         self._store.require_space(planned * each)
         pieces = name_pieces(request, self._agree(request, [*self._others, self._client]))
         with self._seat.working(self.client, request.samples, stored=True), self._store.making(pieces):
-            self._store.put(pieces, role.prepare(request.samples))
+            with self._timed():
+                materials = role.prepare(request.samples)
+            self._store.put(pieces, materials)
         self._answer(counted=True)
         log.debug("%s: prepared %d sample(s)", self._label, request.samples)
 
@@ -183,8 +190,14 @@ class Attendant(threading.Thread):
             raise ProtocolAbort(f"{' and '.join(others)} heard another request from the client")
         return [votes.get(server, own) for server in self._servers]
 
+    def _timed(self) -> AbstractContextManager[None]:
+        return self.watch.links.timed(labels(self._seat.model.plan))
+
+    def _withholds(self, tally: Tally) -> bool:
+        return bool(tally.offline_bytes) and tally.step in self._service.unsteady_steps
+
     def _answer(self, *, counted: bool) -> None:
-        done = Done.of(self.watch.links.take_meter()) if counted else Done((0, 0), (0, 0), 0)
+        done = Done.of(self.watch.links.take_meter() if counted else Meter(), self._withholds)
         self.watch.tell([self._client], notes.encode(done))
 
     def _end(self, cause: BaseException) -> None:

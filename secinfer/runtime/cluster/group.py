@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeAlias, TypeVar
 
 import torch
@@ -31,8 +31,9 @@ from secinfer.runtime.cluster.notes import (
 )
 from secinfer.runtime.cluster.seat import Seat, name_pieces
 from secinfer.runtime.cluster.store import Store
-from secinfer.runtime.cost import Cost, Run
+from secinfer.runtime.cost import Run
 from secinfer.runtime.failure import explain
+from secinfer.runtime.gauge import Gauge
 from secinfer.runtime.pieces import even_pieces
 from secinfer.runtime.saved.model import PublicModel, read_manifest
 
@@ -123,6 +124,7 @@ class Group:
         self.seat, self._held, self._progress = seat, held, progress or (lambda samples: None)
         self.store = Store(seat.material(), seat.name)
         self._begun = False
+        self._gauge, self._finished, self._metered = Gauge(), 0, 0
 
     def connect(self) -> None:
         """A conversation whose heartbeats are late may have ended elsewhere, so it is replaced too."""
@@ -161,12 +163,13 @@ class Group:
                 self.connect()  # which also settles what the parties have in common
             else:
                 self._progress(done := len(results[-1].out_of_range))
+                self._finished += done
                 inputs = [x[done:] for x in inputs]
         meters.append(self._conversation.watch.links.take_meter())
         self._rest()
-        return Result.join(results), Run.measured(meters, time.perf_counter() - began)
+        return Result.join(results), Run.measured(self.seat.model.plan, meters, time.perf_counter() - began)
 
-    def prepare(self, samples: int) -> Cost:
+    def prepare(self, samples: int) -> Run:
         sample_bytes = self.seat.prepared_bytes
         self.store.require_space(samples * sample_bytes.get(CLIENT, 0))
         self.connect()
@@ -175,10 +178,20 @@ class Group:
             for size in even_pieces(samples, self.seat.most_prepared(self._most_samples)):
                 meters += self._prepare(Prepare(size, samples, secrets.token_bytes(notes.NONCE_BYTES)))
                 self._progress(size)
+                self._gauge.reset()
+                self._finished = self._metered = self._finished + size
                 samples -= size
         self._rest()
         stored = self.store.count() * max(sample_bytes.values())
-        return Cost.of_preparing(meters, time.perf_counter() - began, stored)
+        return Run.of_preparing(self.seat.model.plan, meters, time.perf_counter() - began, stored)
+
+    def samples_done(self) -> float:
+        """Of the call in progress. Within a piece, it knows only how far the client itself has come."""
+        return max(self._finished, self._metered + self._gauge.samples_done())
+
+    def start_counting(self) -> None:
+        self._gauge.reset()
+        self._finished = self._metered = 0
 
     def interrupt(self) -> None:
         """Make the call in progress fail. Any thread may do this."""
@@ -201,10 +214,10 @@ class Group:
             self._conversation.tell(Infer(size, list(found), last=size == left))
             with self.seat.working(CLIENT, size, stored=bool(found)):
                 yield size, list(found.values())
-            meters += [done.meter() for done in self._conversation.hear(Done)]
+            meters += self._hear_meters()
 
     def _infer(self, inputs: Sequence[Tensor], meters: list[Meter], *, stored: bool) -> Result:
-        with self.next_piece(len(inputs[0]), meters, stored=stored) as (size, prepared):
+        with self.next_piece(len(inputs[0]), meters, stored=stored) as (size, prepared), self._timed():
             return self._client.infer([x[:size] for x in inputs], prepared)
 
     def _prepare(self, request: Prepare) -> list[Meter]:
@@ -212,10 +225,19 @@ class Group:
         conversation.tell(request)
         pieces = name_pieces(request, conversation.hear(Vote))
         with self.seat.working(CLIENT, request.samples, stored=True), self.store.making(pieces):
-            materials = self._client.prepare(request.samples)
-            meters = [done.meter() for done in conversation.hear(Done)]
+            with self._timed():
+                materials = self._client.prepare(request.samples)
+            meters = self._hear_meters()
             self.store.put(pieces, materials)
         return [*meters, conversation.watch.links.take_meter()]
+
+    def _timed(self) -> AbstractContextManager[None]:
+        return self._gauge.timed(self._conversation.watch.links, self.seat.model.plan)
+
+    def _hear_meters(self) -> list[Meter]:
+        model = self.seat.model
+        answers = zip(model.backend.servers, self._conversation.hear(Done), strict=True)
+        return [done.meter(server, model.plan) for server, done in answers]
 
     def _rest(self) -> None:
         with suppress(SecinferError):  # the work is done, and the next call will connect afresh

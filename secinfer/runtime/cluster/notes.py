@@ -1,5 +1,6 @@
 """What parties say to each other outside the protocol itself. No secret travels in a note."""
 
+from collections.abc import Callable
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -7,9 +8,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from secinfer.errors import LinkError, ProtocolAbort, ResourceError, SecinferError
-from secinfer.net.meter import Meter
+from secinfer.net.meter import BEGIN, END, Meter, Tally
 from secinfer.net.watch import Farewell, Purpose
 from secinfer.plan.codec import LARGEST_PLAN
+from secinfer.plan.program import Plan
 from secinfer.runtime.failure import LONGEST_REASON, is_out_of_memory
 from secinfer.runtime.saved.model import LONGEST_MANIFEST
 
@@ -19,7 +21,9 @@ VERSION = 1
 LONGEST_GREETING = 4096  # bytes
 MOST_PIECES = 1 << 14  # of prepared material, for one client at one worker
 MOST_JOB_SAMPLES = 1 << 20  # of separate owners
+MOST_TALLIES = 1 << 13  # so that two parties' fit in a note. Further steps' bytes count as BEGIN's
 NONCE_BYTES = 16
+_MICRO = 1e6
 
 Piece: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 """The name of one sample's material, which is the same at every party."""
@@ -27,6 +31,7 @@ Piece: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 Pieces: TypeAlias = Annotated[list[Piece], Meta(max_length=2 * MOST_PIECES)]
 Nonce: TypeAlias = Annotated[bytes, Meta(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
+Counted: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 53)]
 Reason: TypeAlias = Annotated[str, Meta(max_length=LONGEST_REASON)]
 
 
@@ -103,17 +108,40 @@ class Vote(Note, frozen=True):
 
 
 class Done(Note, frozen=True):
-    bytes_sent: tuple[int, int]
-    depth: tuple[int, int]
-    offline_wait: float
+    """A party's counters. Its bytes are the sum of its tallies, so the two cannot disagree."""
+
+    tallies: Annotated[
+        list[tuple[Annotated[int, Meta(ge=END)], Counted, Counted, Counted, Counted, bool]],
+        Meta(max_length=MOST_TALLIES + 1),
+    ]  # as in `Tally`, with whole microseconds
+    depth: tuple[Counted, Counted]
+    offline_wait: Counted
 
     @staticmethod
-    def of(meter: Meter) -> "Done":
-        sent, depth = meter.bytes_sent, meter.depth
-        return Done((sent[0], sent[1]), (depth[0], depth[1]), meter.offline_wait)
+    def of(meter: Meter, withholds: Callable[[Tally], bool]) -> "Done":
+        """Bytes are public. Seconds are told only of steps whose time depends on no secret."""
+        tallies = [x.untimed() if withholds(x) else x for x in meter.tallies()[:MOST_TALLIES]]
+        online = meter.bytes_sent[False] - sum(x.online_bytes for x in tallies)
+        offline = meter.bytes_sent[True] - sum(x.offline_bytes for x in tallies)
+        if online or offline:
+            tallies.append(Tally(BEGIN, 0, 0, online, offline).untimed())
+        waited = 0 if any(x.is_untimed for x in tallies) else meter.offline_wait
+        told = [
+            (step, round(working * _MICRO), round(waiting * _MICRO), online, offline, bool(untimed))
+            for step, working, waiting, online, offline, untimed in tallies
+        ]
+        return Done(told, (meter.depth[False], meter.depth[True]), round(waited * _MICRO))
 
-    def meter(self) -> Meter:
-        return Meter("", list(self.bytes_sent), list(self.depth), self.offline_wait)
+    @staticmethod
+    def of_bytes(meter: Meter) -> "Done":
+        return Done.of(meter, withholds=lambda tally: True)
+
+    def meter(self, party: str, plan: Plan) -> Meter:
+        tallies = [Tally(x[0], x[1] / _MICRO, x[2] / _MICRO, *x[3:]) for x in self.tallies]
+        if any(x.step >= len(plan.steps) for x in tallies):
+            raise ProtocolAbort(f"{party} reported on a step that the plan does not have")
+        sent = [sum(x.online_bytes for x in tallies), sum(x.offline_bytes for x in tallies)]
+        return Meter(party, sent, list(self.depth), self.offline_wait / _MICRO, tallies)
 
 
 class Rest(Note, frozen=True):
@@ -136,9 +164,9 @@ class Meet(Note, frozen=True):
 
 
 class Finished(Note, frozen=True):
-    """The result's owner has every label of a job. The counters are those of all the parties."""
+    """The result's owner has every label of a job. The counters are each party's, without its seconds."""
 
-    reports: Annotated[list[Done], Meta(min_length=1)]
+    reports: dict[str, Done]
 
 
 class MissingMaterial(LinkError):

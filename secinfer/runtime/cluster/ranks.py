@@ -22,10 +22,12 @@ from torch import Tensor
 
 from secinfer.errors import LinkError, ProtocolAbort, SecinferError
 from secinfer.net.identity import Identity
+from secinfer.net.meter import Meter, Tally
 from secinfer.plan.program import Result
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.control import Failed
 from secinfer.runtime.cost import Run
+from secinfer.runtime.timesheet import Timesheet
 
 _NONCE_BYTES = 12
 _LONGEST_MESSAGE = (1 << 31) - 1  # bytes
@@ -37,6 +39,7 @@ Share = tuple[Result | None, Run]
 class _Report:
     failure: Failed | None
     run: Run
+    tallies: dict[str, list[Tally]]
     tensors: bytes
 
 
@@ -70,9 +73,10 @@ class Ranks:
         try:
             result, run = work()
             tensors = (result.out_of_range, *result.outputs) if result else ()
-            report = _Report(None, run, safetensors.torch.save({str(at): x for at, x in enumerate(tensors)}))
+            saved = safetensors.torch.save({str(at): x for at, x in enumerate(tensors)})
+            report = _Report(None, run, run.timesheet.parties, saved)
         except SecinferError as error:
-            report = _Report(Failed.of(error), Run(), b"")
+            report = _Report(Failed.of(error), Run(), {}, b"")
         reports = self._gather(msgspec.msgpack.encode(report), b"".join(openings))  # so none can be replayed
         return [_read(msgspec.msgpack.decode(report, type=_Report)) for report in reports]
 
@@ -116,4 +120,6 @@ def _read(report: _Report) -> Share:
         raise report.failure.error()
     named = safetensors.torch.load(report.tensors)
     tensors = [named[str(at)] for at in range(len(named))]
-    return Result(tensors[1:], tensors[0]) if tensors else None, report.run
+    meters = [Meter(party, settled=tallies) for party, tallies in report.tallies.items()]
+    run = report.run.itemized(Timesheet(groups=[meters]))
+    return Result(tensors[1:], tensors[0]) if tensors else None, run

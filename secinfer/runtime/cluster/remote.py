@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,8 +13,10 @@ from typing import TypeVar
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT
+from secinfer.display.progress import progress
 from secinfer.display.units import format_bytes
 from secinfer.errors import LinkError, ResourceError
+from secinfer.ops.profiler import invitation
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cluster import notes
 from secinfer.runtime.cluster.config import Cluster
@@ -22,7 +24,7 @@ from secinfer.runtime.cluster.group import Group, Progress, fetch_model
 from secinfer.runtime.cluster.ranks import Ranks, Share, torchrun_rank
 from secinfer.runtime.cluster.refill import Refill
 from secinfer.runtime.cluster.seat import Seat, Unreachable
-from secinfer.runtime.cost import Cost, Run
+from secinfer.runtime.cost import Preparation, Run
 from secinfer.runtime.saved.folder import SavedModel
 
 RETRY_SECONDS = 0.1
@@ -80,16 +82,20 @@ class Remote:
     def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]:
         sizes = self._shares("run", len(inputs[0]))
         parts = list(zip(*(x.split(sizes) for x in inputs), strict=True))
-        shares = self._spread(sizes, inputs, lambda group: group.run(parts[group.seat.worker]))
+        with progress("Running", self._own(sizes), self._samples_done):
+            shares = self._spread(sizes, inputs, lambda group: group.run(parts[group.seat.worker]))
         for refill in self._refills:
             refill.after_call()
-        return Result.join([result for result, _ in shares if result]), Run.beside([run for _, run in shares])
+        return Result.join([result for result, _ in shares if result]), Run.beside(
+            plan, [run for _, run in shares]
+        )
 
-    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost:
+    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Preparation:
         self._require_room(-(-samples // self._workers))
         sizes = self._shares("prepare", samples)
-        shares = self._spread(sizes, [], lambda group: (None, Run(group.prepare(sizes[group.seat.worker]))))
-        return Run.beside([run for _, run in shares]).offline
+        with progress("Preparing", self._own(sizes), self._samples_done):
+            shares = self._spread(sizes, [], lambda group: (None, group.prepare(sizes[group.seat.worker])))
+        return Preparation.of(Run.beside(plan, [run for _, run in shares]))
 
     def close(self) -> None:
         self._finalizer()
@@ -120,12 +126,20 @@ class Remote:
         first, self._turns[job] = self._turns[job], (self._turns[job] + odd) % self._workers
         return [each + ((worker - first) % self._workers < odd) for worker in range(self._workers)]
 
+    def _own(self, sizes: list[int]) -> int:
+        return sum(sizes[worker] for worker in self._groups)
+
+    def _samples_done(self) -> float:
+        return sum(group.samples_done() for group in self._groups.values())
+
     def _spread(
         self, sizes: list[int], inputs: Sequence[Tensor], work: Callable[[Group], Share]
     ) -> list[Share]:
         if self._process != os.getpid():
             self._begin()
             self._start_refills()
+        for group in self._groups.values():
+            group.start_counting()
         groups = [group for worker, group in self._groups.items() if sizes[worker]]
         if self._ranks:
             return self._ranks.together(
@@ -134,7 +148,7 @@ class Remote:
         if len(groups) == 1:
             return [work(groups[0])]
         with ThreadPoolExecutor(len(groups), "secinfer-group") as pool:
-            futures = [pool.submit(work, group) for group in groups]
+            futures = [pool.submit(_as_guest, invitation(), work, group) for group in groups]
             try:
                 for future in as_completed(futures):
                     future.result()
@@ -143,6 +157,11 @@ class Remote:
                     group.interrupt()
                 raise
         return [future.result() for future in futures]
+
+
+def _as_guest(profiled: AbstractContextManager[None], work: Callable[[Group], Share], group: Group) -> Share:
+    with profiled:
+        return work(group)
 
 
 def _release(resources: ExitStack, process: int) -> None:

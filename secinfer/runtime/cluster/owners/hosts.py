@@ -145,17 +145,19 @@ class _Job(_WithOwners):
         choice = self._held[CHOICE].numpy().tobytes()
         watch.tell(owners, notes.encode(Meet(evaluator.nonce, samples, choice)))
         garbler = JointGarbler(self._network(), self._held, watch.links, self._terms.roles)
-        meters, reports = list[Meter](), list[Done]()
+        meters, reports = list[Meter](), dict[str, Done]()
         while left:
             with group.next_piece(left, meters, stored=True) as (size, prepared):
                 watch.tell(owners, notes.encode(Infer(size, [], last=size == left)))
-                garbler.infer(size, prepared)
-            reports = [notes.decode(owner, watch.hear(owner), Done) for owner in owners]
+                with self._timed():
+                    garbler.infer(size, prepared)
+            reports = {owner: notes.decode(owner, watch.hear(owner), Done) for owner in owners}
             left -= size
 
         # Any farewell ends the job for all, so nobody leaves until every owner has heard that it is done.
-        own = [meters[-1], watch.links.take_meter()]
-        watch.tell(owners, notes.encode(Finished([*reports, *map(Done.of, own)])))
+        for host, meter in (EVALUATOR, meters[-1]), (GARBLER, watch.links.take_meter()):
+            reports[host] = Done.of_bytes(meter)  # a walk's time may depend on the weights
+        watch.tell(owners, notes.encode(Finished(reports)))
         for owner in owners:
             notes.decode(owner, watch.hear(owner), Rest)
         watch.tell([EVALUATOR], notes.encode(Rest()))

@@ -76,7 +76,10 @@ class Owner:
                 raise PeerLost(str(error)) from error
             results = self._run(conversation, meet, integers)
             reports = notes.decode(GARBLER, watch.hear(GARBLER), Finished).reports
-            run = Run.measured([done.meter() for done in reports], time.perf_counter() - began)
+            if reports.keys() != {GARBLER, EVALUATOR, *self._terms.parts}:
+                raise ProtocolAbort(f"{GARBLER} reported on other parties than the job's")
+            meters = [done.meter(party, self.model.plan) for party, done in reports.items()]
+            run = Run.measured(self.model.plan, meters, time.perf_counter() - began)
             with suppress(SecinferError):  # the job is done, and this waits for the garbler's farewell
                 watch.tell([GARBLER], notes.encode(Rest()))
                 watch.hear(GARBLER)
@@ -105,7 +108,7 @@ class Owner:
                 supplier.supply(torch.cat(bits, dim=1))
             if self.gets_result:
                 results.append(receive_result(self._circuit(meet.choice), watch.links, size))
-            watch.tell([GARBLER], notes.encode(Done.of(watch.links.meter)))
+            watch.tell([GARBLER], notes.encode(Done.of_bytes(watch.links.meter)))
             done += size
             if self._progress:
                 self._progress(size)
