@@ -25,7 +25,9 @@ def assert_adds_up(cost, offline, online):
     for table in cost.layers, cost.steps:
         records = json.loads(json.dumps(table.records()))
         assert [sum(x[f"{key}_bytes"] for x in records) for key in ("offline", "online")] == [offline, online]
-        assert all(value >= 0 for x in records for key, value in x.items() if "_" in key and value is not None)
+        assert all(
+            value >= 0 for x in records for key, value in x.items() if "_" in key and value is not None
+        )
 
 
 def assert_run_adds_up(secure):
