@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 from secinfer import Quad, Trio
+from secinfer.backends.mpc.compiling import compiled, write
 from secinfer.backends.mpc.formats import Form, Format
 from secinfer.backends.mpc.layers import (
     BIT,
@@ -26,8 +27,7 @@ from secinfer.backends.mpc.layers import (
     Table,
     Verdict,
 )
-from secinfer.backends.mpc.party import write
-from secinfer.backends.mpc.script.values import Script, Word
+from secinfer.backends.mpc.script.values import NEVER, Script, Word
 from secinfer.ops.stage import Opcode
 
 MASKED = Format(Form.MASKED, 14)
@@ -85,7 +85,7 @@ def unpadded_messages(script):
             )
         if message := value.message:
             fresh = pads[operands[0]] - exposed[message.receiver]
-            if all(message.receiver in pad.ready for pad in fresh):
+            if all(pad.ready[message.receiver] != NEVER for pad in fresh):
                 yield message
             exposed[message.receiver] |= depends[value]
 
@@ -93,7 +93,7 @@ def unpadded_messages(script):
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
 @pytest.mark.parametrize("backend", [Trio, Quad])
 def test_every_message_has_a_pad_of_its_own(backend, layer):
-    script = write(backend.protocol, layer).script
+    script = write(backend.protocol, layer)
     assert not list(unpadded_messages(script))
     assert all(value.message.receiver != 0 for value in script.values if value.message)
 
@@ -120,29 +120,35 @@ def test_a_script_cannot_mix_two_parties_secrets():
     script = Script({0: 0, 1: 0}, 32)
     with pytest.raises(ValueError, match="No party holds"):
         script.argument(0, (0,)) + script.argument(0, (1,))
+    with pytest.raises(ValueError, match="does not hold"):
+        script.send(script.argument(0, (0,)), 1, 0)
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
 def test_two_others_check_each_of_quads_messages_under_a_key_of_their_own(layer):
-    timetable = write(Quad.protocol, layer)
-    checked, draws = set(), Counter()
-    for (party, _), values in timetable.due.items():
-        for side in (value for value in values if value.opcode is Opcode.DIGEST):
-            bits, draw, *pair = side.constants
-            draws[draw] += 1
-            checked |= {
-                message
-                for message in added_messages(side.operands[0])
-                if (message.message.receiver, message.message.bits) == (party, bits)
-                and message.message.sender not in pair
-            }
-    assert set(draws.values()) <= {2}
-    assert checked >= {
-        value
-        for route, layout in timetable.layouts.items()
-        if route.sender != route.receiver
-        for value in layout.places
-    }
+    stages = compiled(Quad.protocol, layer)
+    values = list(itertools.compress(write(Quad.protocol, layer).values, stages.used.tolist()))
+    checked, sides = set(), []
+    for side in (value for value in values if value.opcode is Opcode.DIGEST):
+        _, party, _, bits, draw, *pair = side.constants
+        sides.append((party, Quad.protocol.groups_of(party).index(tuple(sorted(pair))), bits, draw))
+        checked |= {
+            message
+            for message in added_messages(side.operands[0])
+            if (message.message.receiver, message.message.bits) == (party, bits)
+            and message.message.sender not in pair
+        }
+    assert set(Counter(draw for *_, draw in sides).values()) <= {2}
+    sent = {value for value in values if value.message}
+    assert checked >= sent
+    # The stages make just those checks, and send just those messages.
+    assert sorted(sides) == sorted(
+        (party, *instruction[2:5])
+        for (party, _), stage in stages.stages.items()
+        for instruction in stage.code.tolist()
+        if instruction[0] == Opcode.DIGEST
+    )
+    assert sum(value.message.bits for value in sent) == sum(buffer.kind for _, buffer in stages.messages())
 
 
 def added_messages(value):

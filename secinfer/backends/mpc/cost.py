@@ -1,4 +1,4 @@
-"""Predicts one lane's traffic, work and material, from the timetables of the plan's scripts."""
+"""Predicts one lane's traffic, work and material, from the plan's scripts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT
 from secinfer.backends.ledger import Ledger, Transfer
+from secinfer.backends.mpc.compiling import compiled
 from secinfer.backends.mpc.formats import KNOWERS, P0, P1
 from secinfer.backends.mpc.layers import Layer
-from secinfer.backends.mpc.party import Party, compiling, write
+from secinfer.backends.mpc.party import Party
 from secinfer.backends.mpc.protocol import Protocol
-from secinfer.backends.mpc.script.timetable import Route
 from secinfer.backends.mpc.setting import PREPARED_BATCH, Setting
 from secinfer.backends.mpc.steps import Steps
 from secinfer.backends.prediction import Count, Place, multiply_adds
@@ -23,13 +23,14 @@ from secinfer.net.meter import BEGIN, END
 from secinfer.ops.aes import BLOCK_BYTES, ROUND_KEY_BYTES
 from secinfer.ops.devices import CPU
 from secinfer.ops.queue import Queue
+from secinfer.ops.script import Buffer
 from secinfer.ops.stage import row_bytes
 
 
 class Outline(NamedTuple):
     """All that a script's cost depends on."""
 
-    messages: dict[Route, int]  # the rows of each, in the order of their rounds
+    messages: list[Buffer]  # in the order of their rounds
     results: Counter[int]  # how many each party returns
     drawn: dict[int, int]  # the rows of keystream that each party uses
 
@@ -44,13 +45,12 @@ class Call(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def outline(protocol: Protocol, layer: Layer) -> Outline:
-    with compiling():
-        timetable = write(protocol, layer)
-    routes = {
-        route: layout.rows for route, layout in timetable.layouts.items() if route.sender != route.receiver
-    }
-    results = Counter(party for words, _ in timetable.script.results for party in words)
-    return Outline(routes, results, {party: timetable.drawn_rows(party) for party in timetable.script.start})
+    script, parties = compiled(protocol, layer), range(len(protocol.servers))
+    return Outline(
+        [message for _, message in script.messages()],
+        Counter(buffer.sender for buffer in script.buffers if buffer.kind < 0),
+        {party: script.drawn_rows(party) for party in parties},
+    )
 
 
 def schedule(setting: Setting, batch: int) -> dict[Place, list[Call]]:
@@ -64,8 +64,8 @@ def dealt_sizes(setting: Setting, party: int) -> dict[Place, list[int]]:
         place: [
             rows * row_bytes(call.elements, call.layer.word_bits)
             for call in calls
-            for route, rows in outline(setting.protocol, call.layer).messages.items()
-            if (route.sender, route.receiver) == (P0, party)
+            for _, sender, receiver, rows in outline(setting.protocol, call.layer).messages
+            if (sender, receiver) == (P0, party)
         ]
         for place, calls in schedule(setting, PREPARED_BATCH).items()
     }
@@ -142,7 +142,7 @@ def _pass(ledger: Ledger, setting: Setting, samples: int, parties: Sequence[int]
         for layer, elements, alarms in calls:
             script, rounds = outline(setting.protocol, layer), defaultdict(list)
             row = units * row_bytes(samples // units * elements, layer.word_bits)
-            for (now, sender, receiver), rows in script.messages.items():
+            for now, sender, receiver, rows in script.messages:
                 if sender in parties:
                     rounds[now].append(Transfer(names[sender], names[receiver], rows * row, sender == P0))
             _enter(ledger, rounds.values())

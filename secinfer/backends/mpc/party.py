@@ -1,24 +1,18 @@
 """One server's keys and links for one pass over a plan."""
 
-import os
-import threading
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from torch import Tensor
 
+from secinfer.backends.mpc.compiling import part_of
 from secinfer.backends.mpc.formats import P0, Form, public_share
 from secinfer.backends.mpc.layers import Layer
 from secinfer.backends.mpc.protocol import Protocol
-from secinfer.backends.mpc.script.part import Part
-from secinfer.backends.mpc.script.timetable import Timetable
-from secinfer.backends.mpc.shares import Shares
 from secinfer.net.device import DeviceLinks
 from secinfer.net.links import Links
 from secinfer.ops import aes
 from secinfer.ops.queue import Queue
-
-_LOCKS: dict[int, threading.Lock] = {}  # by process, since a holder does not come through a fork
 
 
 class _Site:
@@ -42,10 +36,8 @@ class Party:
         self._nonce = 0
 
     def run(self, layer: Layer, *arguments: Tensor) -> list[Tensor]:
-        with compiling():
-            part = _compile(self._protocol, layer, self.number)
         site = self._site(arguments[0])
-        results, digests = part.run(
+        results, digests = part_of(self._protocol, layer, self.number).run(
             arguments, site.links, site.round_keys, self._next_nonce(), offline=self.number == P0
         )
         self.digests += digests
@@ -76,21 +68,3 @@ class Party:
         # All parties take the same steps, so they all count alike.
         self._nonce += 1
         return self._nonce
-
-
-def compiling() -> threading.Lock:
-    """Without it, every party and lane in a process would write the same script at the same time."""
-    return _LOCKS.setdefault(os.getpid(), threading.Lock())
-
-
-@lru_cache(maxsize=4096)
-def _compile(protocol: Protocol, layer: Layer, party: int) -> Part:
-    return Part(write(protocol, layer), party, protocol.servers, protocol.groups_of(party))
-
-
-@lru_cache(maxsize=64)
-def write(protocol: Protocol, layer: Layer) -> Timetable:
-    """Parties that share a process share this work."""
-    shares = Shares(protocol.primitives(layer.word_bits), layer.adder.fan_in)
-    layer.write(shares)
-    return Timetable(shares.script)

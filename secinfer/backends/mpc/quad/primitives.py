@@ -85,8 +85,9 @@ class QuadPrimitives(Primitives):
         return known, mask
 
     def deal(self, value: Element, bits: int) -> tuple[Element, Element]:
+        fresh = (value, bits) not in self._dealt
         share1, share2 = super().deal(value, bits)
-        if not share2.checks:
+        if fresh:
             self.script.check(share2, {P2: share2, P3: share2.operands[0]}, bits, after=self._now)
         return share1, share2
 

@@ -1,46 +1,46 @@
 """One party's part in a script: a kernel call and an exchange of messages in each round."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
-from secinfer.backends.mpc.script.assemble import Assembler, Stage
-from secinfer.backends.mpc.script.timetable import Route, Timetable
 from secinfer.net.links import Links
-from secinfer.ops.stage import row_bytes, run_stage
+from secinfer.ops.script import Compiled
+from secinfer.ops.stage import DIGEST_OUTPUT, row_bytes, run_stage
 
 
-@dataclass(frozen=True)
-class _Round:
-    stage: Stage | None
-    sends: dict[str, Route]
-    receives: dict[str, tuple[Route, int]]
+class _Round(NamedTuple):
+    """Buffers go by their numbers."""
+
+    code: Tensor | None
+    inputs: list[int]
+    outputs: list[int]
+    kinds: list[int]
+    sends: list[tuple[str, int]]
+    receives: list[tuple[str, int, int]]  # the peer, the buffer and its rows
 
 
 class Part:
     """It is public, and holds nothing from one run to the next."""
 
-    def __init__(
-        self, timetable: Timetable, party: int, names: Sequence[str], seeds: Sequence[tuple[int, ...]]
-    ) -> None:
-        script = timetable.script
+    def __init__(self, script: Compiled, party: int, names: Sequence[str]) -> None:
         self._word_bits = script.word_bits
-        self._results = [("result", slot) for slot, (words, _) in enumerate(script.results) if party in words]
-        self._rounds: list[_Round] = []
-        for now in timetable.rounds:
-            routes = [
-                route for route in timetable.layouts if route.round == now and route.sender != route.receiver
-            ]
-            sends = {names[route.receiver]: route for route in routes if route.sender == party}
-            receives = {
-                names[route.sender]: (route, timetable.layouts[route].rows)
-                for route in routes
-                if route.receiver == party
-            }
-            stage = Assembler(timetable, party, now, seeds).assemble()
-            if stage or receives:
-                self._rounds.append(_Round(stage, sends, receives))
+        own = [(number, x.kind) for number, x in enumerate(script.buffers) if x.sender == party]
+        self._results = [number for number, kind in own if kind < 0]
+        self._digests = [number for number, kind in own if kind == DIGEST_OUTPUT]
+        rounds = defaultdict(lambda: _Round(None, [], [], [], [], []))
+        for (maker, now), (code, inputs, outputs) in script.stages.items():
+            if maker == party:
+                kinds = [script.buffers[number].kind for number in outputs]
+                rounds[now] = _Round(code, inputs, outputs, kinds, [], [])
+        for number, (now, sender, receiver, rows) in script.messages():
+            if sender == party:
+                rounds[now].sends.append((names[receiver], number))
+            if receiver == party:
+                rounds[now].receives.append((names[sender], number, rows))
+        self._rounds = [rounds[now] for now in sorted(rounds)]
 
     def run(
         self, arguments: Sequence[Tensor], links: Links, round_keys: Tensor, nonce: int, *, offline: bool
@@ -49,22 +49,18 @@ class Part:
 
         `round_keys` has one line, or one for each sample. No nonce may be used twice with a key.
         """
-        units = round_keys.shape[0]
+        units, word_bits = round_keys.shape[0], self._word_bits
         shape, elements = arguments[0].shape, arguments[0].numel() // units
-        row, digests = units * row_bytes(elements, self._word_bits), []
-        buffers: dict[Hashable, Tensor] = {("argument", slot): x for slot, x in enumerate(arguments)}
-        for turn in self._rounds:
-            if stage := turn.stage:
-                inputs = [buffers[name] for name in stage.inputs]
-                made = run_stage(
-                    stage.code, inputs, round_keys, nonce, elements, self._word_bits, stage.output_kinds
-                )
-                buffers.update(zip(stage.outputs, made, strict=True))
-                if "digest" in buffers:
-                    digests.append(buffers.pop("digest"))
-            if turn.sends or turn.receives:
-                sends = {peer: buffers[route] for peer, route in turn.sends.items()}
-                sizes = {peer: rows * row for peer, (_, rows) in turn.receives.items()}
-                for peer, message in links.exchange(sends, sizes, offline=offline).items():
-                    buffers[turn.receives[peer][0]] = message
-        return [buffers[name].view(shape) for name in self._results], digests
+        row, buffers = units * row_bytes(elements, word_bits), dict(enumerate(arguments))
+        for code, inputs, outputs, kinds, sends, receives in self._rounds:
+            if code is not None:
+                read = [buffers[number] for number in inputs]
+                made = run_stage(code, read, round_keys, nonce, elements, word_bits, kinds)
+                buffers.update(zip(outputs, made, strict=True))
+            if sends or receives:
+                messages = {peer: buffers[number] for peer, number in sends}
+                sizes = {peer: rows * row for peer, _, rows in receives}
+                heard = links.exchange(messages, sizes, offline=offline)
+                for peer, number, _ in receives:
+                    buffers[number] = heard[peer]
+        return [buffers[at].view(shape) for at in self._results], [buffers[at] for at in self._digests]

@@ -6,72 +6,86 @@ a secret in the wrong place fails as it is written.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from functools import cache
+from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from secinfer.ops.stage import Opcode
 
 V = TypeVar("V", bound="Value")
 BitLike: TypeAlias = "Bit | int"
+Rounds: TypeAlias = tuple[int, ...]
+"""For each party, the first round in which it can hold a value."""
+
+NEVER = 1 << 32
+
+# A table takes tens of thousands of gates, and an enum's members are slow to look up.
+_NOT, _XOR, _AND, _XOR_AND = Opcode.NOT, Opcode.XOR, Opcode.AND, Opcode.XOR_AND
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
+    round: int
     sender: int
     receiver: int
     bits: int
-    round: int
 
 
 class Value:
     """The result of one instruction.
 
     Besides arithmetic, `opcode` is LOAD for an argument, READ for a message, COPY for one plane of a
-    transposed word, CLEAR for a word whose first rows are the given planes, and DIGEST for one side of a
-    check.
+    transposed word, CLEAR for a word whose first rows are the given planes, STORE for a result, and DIGEST
+    for one side of a check. csrc/script/values.h reads the constants.
     """
 
+    __slots__ = ("constants", "opcode", "operands", "position", "ready", "script")
+    is_word: ClassVar[bool] = False
+
     def __init__(
-        self, script: "Script", opcode: Opcode, operands: tuple["Value", ...], constants: tuple[int, ...]
+        self,
+        script: "Script",
+        opcode: Opcode,
+        operands: tuple["Value", ...],
+        constants: tuple[int, ...],
+        ready: Rounds,
     ) -> None:
         self.script = script
         self.opcode = opcode
         self.operands = operands
         self.constants = constants
-        self.rows = script.word_bits if isinstance(self, Word) else 1
+        self.ready = ready
         self.position = len(script.values)
-        self.ready: dict[int, int] = {}  # for each party that can hold it, the first round in which it can
-        self.message: Message | None = None
-        self.checks: list[Value] = []  # of a message: they are made if it is sent
-        self.alternatives: Mapping[int, Value] = {}  # where parties differ, each one's only operand
         script.values.append(self)
 
-    def operands_at(self, party: int) -> tuple["Value", ...]:
-        return (self.alternatives[party],) if self.alternatives else self.operands
+    @property
+    def message(self) -> Message | None:
+        return self.constants if isinstance(self.constants, Message) else None
 
 
 class Bit(Value):
     """One bit of every element. Plain 0 and 1 mix in freely, and arithmetic is modulo 2."""
+
+    __slots__ = ()
 
     def __xor__(self, other: BitLike) -> BitLike:
         if isinstance(other, int):
             return ~self if other else self
         if other is self:
             return 0
-        for a, b in ((self, other), (other, self)):
-            if b.opcode is Opcode.AND:
-                return self.script.compute(Bit, Opcode.XOR_AND, (a, *b.operands))
-        return self.script.compute(Bit, Opcode.XOR, _ordered(self, other))
+        if other.opcode is _AND:
+            return self.script.compute(Bit, _XOR_AND, (self, *other.operands))
+        if self.opcode is _AND:
+            return self.script.compute(Bit, _XOR_AND, (other, *self.operands))
+        return self.script.compute(Bit, _XOR, _ordered(self, other))
 
     def __and__(self, other: BitLike) -> BitLike:
         if isinstance(other, int):
             return self if other else 0
-        return self if other is self else self.script.compute(Bit, Opcode.AND, _ordered(self, other))
+        return self if other is self else self.script.compute(Bit, _AND, _ordered(self, other))
 
     def __invert__(self) -> "Bit":
-        if self.opcode is Opcode.NOT and isinstance(self.operands[0], Bit):
+        if self.opcode is _NOT and isinstance(self.operands[0], Bit):
             return self.operands[0]
-        return self.script.compute(Bit, Opcode.NOT, (self,))
+        return self.script.compute(Bit, _NOT, (self,))
 
     __rxor__ = __add__ = __radd__ = __sub__ = __rsub__ = __xor__
     __rand__ = __mul__ = __rmul__ = __and__
@@ -83,6 +97,9 @@ class Bit(Value):
 
 class Word(Value):
     """A ring element. Plain integers mix in freely."""
+
+    __slots__ = ()
+    is_word = True
 
     def __add__(self, other: "Word | int") -> "Word":
         if isinstance(other, int):
@@ -124,52 +141,47 @@ class Word(Value):
         if self.opcode is Opcode.AFFINE:
             (source,), (inner_factor, inner_offset) = self.operands, self.constants
             factor, offset = factor * inner_factor, factor * inner_offset + offset
-        return self.script.compute(Word, Opcode.AFFINE, (source,), (factor, offset))
+        return self.script.compute(Word, Opcode.AFFINE, (source,), (_wrapped(factor), _wrapped(offset)))
 
 
 class Script:
-    """`start` gives each party's first round. Words have `word_bits` bits, 32 or 64."""
+    """`start` gives the first round of each party, numbered from 0. Words have `word_bits` bits, 32 or 64."""
 
     def __init__(self, start: Mapping[int, int], word_bits: int) -> None:
         self.start = start
         self.word_bits = word_bits
         self.values: list[Value] = []
-        self.results: list[tuple[Mapping[int, Word], int]] = []
         self._computed: dict[tuple[object, ...], Value] = {}
+        self._held_by = cache(lambda parties: _rounds(len(start), {at: start[at] for at in parties}))
 
     def argument(self, slot: int, parties: Iterable[int]) -> Word:
         """The tensor that each of these parties passes in that position."""
-        return self._given(Word(self, Opcode.LOAD, (), (slot,)), parties)
+        return Word(self, Opcode.LOAD, (), (slot,), self._held_by(tuple(parties)))
 
     def random(self, kind: type[V], parties: tuple[int, ...]) -> V:
         """A fresh uniform value, from the seed that just these parties share."""
-        return self._given(kind(self, Opcode.RANDOM, (), parties), parties)
+        return kind(self, Opcode.RANDOM, (), parties, self._held_by(parties))
 
     def send(self, value: V, sender: int, receiver: int, bits: int = 1, *, after: int = 0) -> V:
         """The value's low `bits` bits, which both hold from the next round on. It waits for round `after`."""
-        sent = type(value)(self, Opcode.READ, (value,), ())
-        sent.message = Message(sender, receiver, bits, max(value.ready[sender], after))
-        arrives = sent.message.round + 1
-        sent.ready = {sender: arrives, receiver: max(arrives, self.start[receiver])}
-        return sent
+        leaves = max(_when_held(value, sender), after)
+        ready = [NEVER] * len(self.start)
+        ready[sender], ready[receiver] = leaves + 1, max(leaves + 1, self.start[receiver])
+        return type(value)(self, Opcode.READ, (value,), Message(leaves, sender, receiver, bits), tuple(ready))
 
     def check(self, message: Value, sides: Mapping[int, Value], bits: int, *, after: int = 0) -> None:
         """Two parties' values agree in their low `bits` bits unless the message was altered.
 
-        Each adds its side to its digest, under the seed that just the two share.
+        If it is sent, each adds its side to its digest, under the seed that just the two share.
         """
-        draw = len(self.values)
+        common = message.position, bits, len(self.values), *sides
         for party, value in sides.items():
-            side = Value(self, Opcode.DIGEST, (value,), (bits, draw, *sorted(sides)))
-            side.ready = {party: max(value.ready[party], after)}
-            message.checks.append(side)
+            Value(self, Opcode.DIGEST, (value,), (max(_when_held(value, party), after), party, *common), ())
 
     def either(self, words: Mapping[int, Word], bits: int) -> Word:
         """The low `bits` bits on which the parties' words agree, as one value that they all hold."""
-        common = Word(self, Opcode.FIELD, tuple(words.values()), (bits, 0))
-        common.alternatives = words
-        common.ready = {party: word.ready[party] for party, word in words.items()}
-        return common
+        ready = _rounds(len(self.start), {party: _when_held(word, party) for party, word in words.items()})
+        return Word(self, Opcode.FIELD, tuple(words.values()), (bits, 0, *words), ready)
 
     def join(self, bits: Sequence[Bit]) -> Word:
         """The word with these bits, lowest first."""
@@ -177,28 +189,48 @@ class Script:
 
     def result(self, words: Mapping[int, Word], ring_bits: int) -> None:
         """Each of these parties returns its word, as a tensor of 32- or 64-bit integers."""
-        self.results.append((words, ring_bits))
+        for party, word in words.items():
+            Value(self, Opcode.STORE, (word,), (_when_held(word, party), party, ring_bits), ())
 
     def compute(
         self, kind: type[V], opcode: Opcode, operands: tuple[Value, ...], constants: tuple[int, ...] = ()
     ) -> V:
-        known = self._computed.get((opcode, operands, constants))
+        known = self._computed.get(key := (opcode, operands, constants))
         if isinstance(known, kind):
             return known
-        value = self._computed[opcode, operands, constants] = kind(self, opcode, operands, constants)
-        value.ready = operands[0].ready
-        for operand in operands[1:]:
-            other = operand.ready
-            value.ready = {
-                party: max(at, other[party]) for party, at in value.ready.items() if party in other
-            }
-        if not value.ready:
-            raise ValueError(f"No party holds all the operands of {opcode.name}.")
+        ready = operands[0].ready
+        for operand in operands:
+            if operand.ready != ready:
+                ready = _later(ready, operand.ready)
+        value = self._computed[key] = kind(self, opcode, operands, constants, ready)
         return value
 
-    def _given(self, value: V, parties: Iterable[int]) -> V:
-        value.ready = {party: self.start[party] for party in parties}
-        return value
+    def forget(self) -> None:
+        """Free the values now: they and the script refer to each other."""
+        self._computed.clear()
+        self.values.clear()
+
+
+def _rounds(parties: int, holders: Mapping[int, int]) -> Rounds:
+    return tuple(holders.get(party, NEVER) for party in range(parties))
+
+
+@cache
+def _later(first: Rounds, second: Rounds) -> Rounds:
+    both = tuple(map(max, first, second))
+    if min(both) == NEVER:
+        raise ValueError("No party holds all the operands.")
+    return both
+
+
+def _when_held(value: Value, party: int) -> int:
+    if value.ready[party] == NEVER:
+        raise ValueError(f"Party {party} does not hold this value.")
+    return value.ready[party]
+
+
+def _wrapped(constant: int) -> int:
+    return (constant + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
 def _ordered(a: Value, b: Value) -> tuple[Value, Value]:
