@@ -15,7 +15,7 @@ import torch
 import secinfer
 from benchmarks import models
 from benchmarks.table import Table
-from secinfer.backends.tabula.linear import PACKINGS, Layer, Packing, client_shares, predict, server_shares
+from secinfer.backends.tabula.linear import PACKINGS, Layer, Packing, client_shares, server_shares
 from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
 from secinfer.backends.tabula.linear.schedule import Schedule
 from secinfer.net.memory import connect
@@ -49,6 +49,7 @@ LAYERS = {
 class Run(NamedTuple):
     seconds: float
     size: int
+    rounds: int
     made: Counter[str]
 
 
@@ -71,12 +72,13 @@ def run(layers: list[Layer], packing: Packing, samples: int = 1) -> Run:
         layers, weights, masks, client, server.result(), strict=True
     ):
         assert not layer.reduce(ours + theirs - Convolution(layer.geometry, weight, None)(mask)).any()
-    return Run(seconds, sum(end.meter.bytes_sent[True] for end in links.values()), made)
+    meters = [end.meter for end in links.values()]
+    return Run(seconds, sum(x.bytes_sent[True] for x in meters), max(x.depth[True] for x in meters), made)
 
 
 def fastest(layer: Layer) -> dict[Packing, Run]:
     """The packings take turns, so that a slow moment falls on all of them."""
-    seconds = {packing: predict([layer], 1, packing).seconds for packing in PACKINGS}
+    seconds = {packing: Schedule.of([layer], 1, packing).seconds() for packing in PACKINGS}
     runs = {packing: [] for packing in PACKINGS}
     for turn in range(MOST_REPEATS):
         for packing in reversed(PACKINGS) if turn % 2 else PACKINGS:
@@ -137,7 +139,7 @@ def together() -> None:
             "s a sample": f"{best.seconds / samples:.2f}",
             "MB a sample": f"{best.size / samples / 1e6:.1f}",
         }
-        table.row({"samples": samples, **cells, "rounds": predict(layers, samples, "auto").rounds})
+        table.row({"samples": samples, **cells, "rounds": best.rounds})
 
 
 def network() -> None:

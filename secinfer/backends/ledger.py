@@ -43,14 +43,19 @@ class Ledger:
     def add(self, count: Count, *, offline: bool) -> None:
         self.counts[offline][self.place] = self.counts[offline][self.place].plus(count)
 
+    def count(self, transfer: Transfer) -> None:
+        """Bytes that travel in a message that is entered apart from them."""
+        self.links[transfer.offline][transfer.sender, transfer.receiver] += transfer.size
+        self.add(Count(transfer.size), offline=transfer.offline)
+
     def send(self, transfer: Transfer) -> Clock:
         """What the message carries, for `receive`."""
-        sender, receiver, size, offline = transfer
+        sender, _, _, offline = transfer
         carried = tuple(depth + 1 for depth in self._clocks[offline][sender])
         longer = max(0, max(carried) - self._rounds[offline])
         self._rounds[offline] += longer
-        self.links[offline][sender, receiver] += size
-        self.add(Count(size, longer), offline=offline)
+        self.add(Count(rounds=longer), offline=offline)
+        self.count(transfer)
         return carried
 
     def receive(self, receiver: str, carried: Clock, *, offline: bool) -> None:

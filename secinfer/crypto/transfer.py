@@ -31,6 +31,16 @@ def correction_shape(count: int, checked: bool = False) -> tuple[int, int]:
     return BASE_TRANSFERS // (1 if checked else _DEPTH), -(-count // 128) * 16
 
 
+def extension_blocks() -> float:
+    """Of AES, at both sides, for one transfer that is not checked. The sender lacks a leaf of each tree."""
+    return (2 * (1 << _DEPTH) - 1) / _DEPTH
+
+
+def pad_blocks(pad_bytes: int) -> int:
+    """Of AES, for the sender's two pads and the receiver's one."""
+    return 3 * (1 + -(-pad_bytes // aes.BLOCK_BYTES))
+
+
 @dataclass
 class _Side:
     _links: Links

@@ -58,8 +58,7 @@ def assert_conforms(session, sketch, plan, inputs):
     expected = Simulator(plan, sketch.weights)(inputs)
     result, run = session.run(plan, sketch.weights, inputs)
     session.drop(plan)
-    if not isinstance(session.backend, Garbled):
-        assert_predicted(session.backend, plan, len(inputs[0]), run)
+    assert_predicted(session.backend, plan, len(inputs[0]), run)
     assert torch.equal(result.out_of_range, expected.out_of_range)
     for output, wanted in zip(result.outputs, expected.outputs, strict=True):
         assert torch.equal(output, wanted)

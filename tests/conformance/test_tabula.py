@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from secinfer import Tabula
-from secinfer.backends.tabula import cost
 from secinfer.runtime import Session
 from tests.conformance.plans import CASES, RINGS, Sketch
+from tests.conformance.predicted import assert_predicted
 from tests.tabula import oracle
 
 JOINT, DEALT = Tabula(), Tabula(preprocessing="dealer")
@@ -24,12 +24,7 @@ def conform(request):
         session = sessions.setdefault(backend, Session(backend.on([request.param])))
         result, run, checked = oracle.assert_conforms(session, plan, sketch.weights, inputs)
         session.drop(plan)
-        circuit, samples = backend.circuit(plan), len(inputs[0])
-        assert (run.online.bytes, run.online.rounds) == cost.online(circuit, samples)
-        if backend.preprocessing == "joint":
-            linear = backend.predict_linear(plan, samples)
-            predicted = linear.client_bytes + linear.server_bytes + cost.table_bytes(circuit, samples)
-            assert run.offline.bytes == predicted
+        assert_predicted(session.backend, plan, len(inputs[0]), run)
         return result, checked
 
     yield run

@@ -93,7 +93,7 @@ def test_the_stream_never_runs_more_than_a_few_parts_ahead(secure, images, wiret
     assert torch.equal(secure(images), secure.simulate(images))
     assert len(sizes) > 100
     assert max(sizes) <= 200_000  # a part is at least one tile
-    assert torch.tensor(ahead).cumsum(0).max() <= tables._PARTS_AHEAD
+    assert torch.tensor(ahead).cumsum(0).max() <= tables.PARTS_AHEAD
 
 
 def test_no_two_samples_share_a_key_a_table_or_a_label_whatever_torchs_seed(secure, images, wiretap):

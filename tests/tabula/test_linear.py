@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from secinfer.backends.tabula.linear import WIDEST, Layer, predict, schedule
+from secinfer.backends.ledger import Ledger
+from secinfer.backends.tabula.linear import WIDEST, Layer, Schedule, rehearse, schedule
 from secinfer.backends.tabula.linear.coefficient import Coefficients
 from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
 from secinfer.backends.tabula.linear.patches import Patches
@@ -39,15 +40,26 @@ LARGE = {
 }
 
 
+def rehearsed(planned):
+    ledger = Ledger(("client", "server"))
+    rehearse(ledger, *ledger.parties, planned, range(len(planned.layouts)))
+    return ledger
+
+
+def sent(planned):
+    return rehearsed(planned).total(offline=True).bytes
+
+
 def check(cases, packing):
     result = run(cases, packing)
     assert_shared(cases, result)
-    predicted = predict([layer for layer, _, _ in cases], len(cases[0][2]), packing)
+    ledger = rehearsed(Schedule.of([layer for layer, _, _ in cases], len(cases[0][2]), packing))
+    links = ledger.links[True]
     assert [meter.bytes_sent for meter in result.meters] == [
-        [0, predicted.client_bytes],
-        [0, predicted.server_bytes],
+        [0, links["client", "server"]],
+        [0, links["server", "client"]],
     ]
-    assert max(meter.depth[True] for meter in result.meters) == predicted.rounds
+    assert max(meter.depth[True] for meter in result.meters) == ledger.total(offline=True).rounds
     return result
 
 
@@ -145,7 +157,7 @@ def test_kernel_grouping_makes_the_operations_of_table_three(kernel, ci, co):
     geometry, cn = Geometry(32, 32, ci, 32, 32, co, (kernel, kernel), padding=(kernel // 2,) * 2), 8
     case = random_layer(geometry, 4, 2)
     made = check([case], "gala").made
-    primes = len(schedule.Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
+    primes = len(Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
     assert made["output rotations"] == primes * co * (cn - 1) // cn
     assert made["input rotations"] == primes * ci * (kernel**2 - 1) // cn
     assert made["products"] == primes * ci * co * kernel**2 // cn
@@ -154,7 +166,7 @@ def test_kernel_grouping_makes_the_operations_of_table_three(kernel, ci, co):
 
 def test_row_encoding_never_turns_its_input():
     case = random_layer(Geometry.dense(1, 2048, 16), 4, 2)
-    primes = len(schedule.Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
+    primes = len(Schedule.of(case[:1], 1, "gala", None).layouts[0].moduli)
     expected = {"products": 4, "output rotations": 3, "additions": 3}  # 2048 * 16 / 8192 products
     assert check([case], "gala").made == {name: primes * count for name, count in expected.items()}
 
@@ -162,24 +174,24 @@ def test_row_encoding_never_turns_its_input():
 def test_auto_costs_no_more_than_either_packing():
     for geometry, network in itertools.product(SHAPES.values(), [Network(), Network(mbit=10)]):
         costs = {
-            packing: predict([Layer(geometry, 24, 12)], 3, packing, network)
+            packing: Schedule.of([Layer(geometry, 24, 12)], 3, packing, network)
             for packing in ("auto", "gala", "coefficient")
         }
-        seconds = {k: c.seconds + network.seconds(c.client_bytes + c.server_bytes) for k, c in costs.items()}
+        seconds = {k: c.seconds() + network.seconds(sent(c)) for k, c in costs.items()}
         assert seconds["auto"] == min(seconds["gala"], seconds["coefficient"])
 
 
 def test_a_slow_network_gets_fewer_bytes():
     layers = [Layer(Geometry(8, 8, 64, 8, 8, 64, (3, 3), padding=(1, 1)), 28, 16)]
-    fast, slow = (predict(layers, 5, "auto", network) for network in (Network(), Network(mbit=1)))
-    assert slow.client_bytes + slow.server_bytes <= fast.client_bytes + fast.server_bytes
-    assert slow.seconds >= fast.seconds
+    fast, slow = (Schedule.of(layers, 5, "auto", network) for network in (Network(), Network(mbit=1)))
+    assert sent(slow) <= sent(fast)
+    assert slow.seconds() >= fast.seconds()
 
 
 @pytest.mark.parametrize("packing", ["auto", "gala"])
 def test_memory_is_bounded_for_large_layers(packing):
     layers = [Geometry(224, 224, 64, 224, 224, 64, (3, 3), padding=(1, 1)), Geometry.dense(1, 25088, 4096)]
-    assert predict([Layer(geometry, 30, 20) for geometry in layers], 1, packing).memory < 2e9
+    assert Schedule.of([Layer(geometry, 30, 20) for geometry in layers], 1, packing).memory() < 2e9
 
 
 @pytest.mark.parametrize(
@@ -188,7 +200,7 @@ def test_memory_is_bounded_for_large_layers(packing):
 )
 def test_a_layer_too_wide_is_refused(packing, bits, norm_bits):
     with pytest.raises(PrecisionError, match=r"At fc \(net.py:3\).*too wide"):
-        predict([Layer(SHAPES["vector"], bits, norm_bits, "fc (net.py:3)")], 1, packing)
+        Schedule.of([Layer(SHAPES["vector"], bits, norm_bits, "fc (net.py:3)")], 1, packing)
 
 
 def test_closed_links_end_a_long_job(monkeypatch):
@@ -213,4 +225,4 @@ def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match="weights must be integers of shape"):
         run([(layer, weight.float(), masks)], "auto")
     with pytest.raises(ValueError, match="packing must be one of"):
-        predict([layer], 1, "slots")
+        Schedule.of([layer], 1, "slots")

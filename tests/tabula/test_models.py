@@ -9,12 +9,12 @@ from torch import nn
 import secinfer
 from benchmarks import models
 from secinfer import Tabula
-from secinfer.backends.tabula import cost
 from secinfer.ops.threads import own_threads
 from secinfer.plan.program import Rescale
 from secinfer.runtime import Session
 from tests.api.helpers import cnn, mlp, noise, relative_error
 from tests.conformance.plans import Sketch
+from tests.conformance.predicted import assert_predicted
 from tests.tabula import oracle
 
 
@@ -169,7 +169,7 @@ def test_resnet32_layer_by_layer_and_within_its_budgets():
     assert len(checked.errors) >= 31
     for errors in checked.errors:  # each has a standard deviation of at most a half
         assert errors.mean().abs() < 3 / len(errors) ** 0.5
-    assert (run.online.bytes, run.online.rounds) == cost.online(backend.circuit(program.plan), 1)
+    assert_predicted(backend, program.plan, 1, run)
     assert run.online.bytes <= 3.5e6
     assert run.online.rounds <= 80
     assert run.offline.bytes <= 230e6

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias, get_args
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
-from secinfer.backends.garbled import planner, rates, walk
+from secinfer.backends.garbled import cost, planner, rates, walk
 from secinfer.backends.garbled.circuit import Circuit
 from secinfer.backends.garbled.crt import LEAST_ACCURACY
 from secinfer.backends.garbled.lowering import lower
@@ -20,6 +19,7 @@ from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.stretches import Choice, Kind, Layout, Stretch
 from secinfer.backends.garbled.tables import STREAM_BYTES
 from secinfer.backends.garbled.work import Work
+from secinfer.backends.ledger import Ledger
 from secinfer.backends.prediction import Memory, Place
 from secinfer.crypto.parameters import LABEL_BYTES
 from secinfer.errors import FormatError
@@ -27,6 +27,7 @@ from secinfer.net.links import Links
 from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import CPU, find_devices, free_memory
+from secinfer.plan.cache import by_plan
 from secinfer.plan.program import Linear, Plan, Weights
 
 Realization: TypeAlias = Literal["auto", "ring", "crt", "boolean"]
@@ -41,8 +42,11 @@ _MARGIN = 10  # percent, which is about what the measurement can tell apart
 
 class Planned(NamedTuple):
     choice: Choice
-    table_bytes: int
-    working_bytes: int  # of one side
+    circuit: Circuit
+
+    @property
+    def table_bytes(self) -> int:
+        return self.circuit.table_bytes
 
 
 @dataclass(frozen=True)
@@ -116,13 +120,20 @@ class Garbled(Backend):
     def piece(self, plan: Plan) -> int:
         return max(1, _PIECE_BYTES // _sample_bytes(plan))
 
+    def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
+        return cost.inferring(plan, self.planned(plan).circuit, samples, prepared=prepared)
+
+    def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
+        return cost.preparing(plan, self.planned(plan).circuit, samples)
+
+    @by_plan
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         """Each side walks one sample at a time, whatever the batch."""
-        working = 2 * self.planned(plan).working_bytes + STREAM_BYTES
+        working = 2 * self.planned(plan).circuit.working_bytes() + STREAM_BYTES
         return Memory(0, {BEGIN: working + samples * _sample_bytes(plan)})
 
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
-        return {BEGIN: {EVALUATOR: self.planned(plan).table_bytes, CLIENT: _sample_bytes(plan)}}
+        return cost.material(self.planned(plan).circuit)
 
     def device_memory(self) -> int | None:
         return free_memory(*find_devices(self._device))
@@ -130,15 +141,12 @@ class Garbled(Backend):
     def layout(self, plan: Plan) -> Layout:
         return Layout(plan, None if self.base is None else Base(self.base), self.accuracy)
 
+    @by_plan
     def planned(self, plan: Plan) -> Planned:
         """It follows from the public plan and these options alone."""
-        known = _PLANNED.setdefault(plan, {})
-        if self not in known:
-            layout = self.layout(plan)
-            choice = planner.choose(layout, [*map(self._kinds, layout.stretches)], self._prices())
-            circuit = lower(layout, choice)
-            known[self] = Planned(choice, circuit.table_bytes, circuit.working_bytes())
-        return known[self]
+        layout = self.layout(plan)
+        choice = planner.choose(layout, [*map(self._kinds, layout.stretches)], self._prices())
+        return Planned(choice, lower(layout, choice))
 
     def choice(self, plan: Plan) -> Tensor:
         return torch.tensor(self.planned(plan).choice, dtype=torch.uint8)
@@ -175,9 +183,6 @@ class Garbled(Backend):
         if not (times := self._unit_times()):
             return planner.Prices({}, table_byte=1)
         return planner.Prices(dict(zip(Work, times, strict=True)), self._byte_time, _MARGIN)
-
-
-_PLANNED: WeakKeyDictionary[Plan, dict[Garbled, Planned]] = WeakKeyDictionary()
 
 
 def _sample_bytes(plan: Plan) -> int:

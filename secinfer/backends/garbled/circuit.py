@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias, TypedDict, Unpack, cast
 
 import torch
@@ -58,6 +59,7 @@ class Layer:
     index: Tensor | None
     first_tweak: int
     first_byte: int
+    step: int = END  # of the plan
 
     @property
     def tiles(self) -> int:
@@ -87,6 +89,14 @@ class Layer:
                 Work.RESIDUE_EVALUATION: cost.evaluator_digits + _DIGITS_AN_AES_BLOCK * cost.evaluator_blocks,
             }
         return {unit: count * self.tiles * TABLE_TILE for unit, count in each.items()}
+
+    @property
+    def aes_blocks(self) -> tuple[int, int]:
+        """The garbler's and the evaluator's. The garbler hashes both labels where the evaluator has one."""
+        if isinstance(self.program, Program):
+            return 2 * self.elements * self.program.aes_blocks, self.elements * self.program.aes_blocks
+        cost = self.program.cost
+        return self.elements * cost.garbler_blocks, self.elements * cost.evaluator_blocks
 
     def empty_result(self, device: torch.device) -> Labels:
         (planes, wires, base), size = self.gives, self.elements
@@ -190,7 +200,7 @@ class Builder:
         return self.add(stage, *sources)[0]
 
     def place(self, program: Program | ResidueProgram, elements: int) -> Layer:
-        self.layers.append(layer := Layer(program, elements, None, self._tweaks, self.table_bytes))
+        self.layers.append(layer := Layer(program, elements, None, self._tweaks, self.table_bytes, self.step))
         self._tweaks += program.rows
         self.table_bytes += layer.tiles * layer.tile_bytes
         self.step_bytes[self.step] += layer.tiles * layer.tile_bytes
@@ -265,6 +275,11 @@ class Circuit:
         self.table_bytes, self.work, self._slot_bytes = builder.table_bytes, builder.work, builder.slot_bytes
         self.starts = builder.starts  # the step of the plan, by the position of its first instruction
         self.step_bytes = builder.step_bytes  # of tables
+
+    def steps(self) -> list[int]:
+        """For each instruction, its step of the plan."""
+        positions = range(len(self.instructions))
+        return list(accumulate(positions, lambda step, at: self.starts.get(at, step), initial=END))[1:]
 
     def last_uses(self) -> list[list[Slot]]:
         """For each instruction, the slots that nothing needs once it has run."""

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,12 @@ class Program:
     wires: int  # how many Boolean wires the result has
     planes: int  # the result's digits are modulo 2^planes, or it has none
     work: Mapping[Work, int]  # for each element
+
+    @cached_property
+    def aes_blocks(self) -> int:
+        """The evaluator's for one element: one for each row, and one for each label that it hashes."""
+        kinds = Counter(self.gates[:, 0].tolist())
+        return self.rows + 2 * (kinds[Gate.AND] + kinds[Gate.HASH]) + kinds[Gate.ADD] + kinds[Gate.SUBTRACT]
 
 
 class Wire:

@@ -11,9 +11,15 @@ from secinfer.net.links import Links
 from secinfer.ops.garbling import TABLE_TILE
 
 _PART_BYTES = 4 << 20
-_PARTS_AHEAD = 4
-STREAM_BYTES = _PART_BYTES * _PARTS_AHEAD
+PARTS_AHEAD = 4
+STREAM_BYTES = _PART_BYTES * PARTS_AHEAD
 """The most that is ever on its way."""
+RECEIPT_BYTES = 1
+
+
+def part_starts(layer: Layer) -> range:
+    """The first tile of each part that travels."""
+    return range(0, layer.tiles, max(1, _PART_BYTES // layer.tile_bytes)) if layer.tile_bytes else range(0)
 
 
 class Tables(ABC):
@@ -48,13 +54,12 @@ class _Stream(Tables):
         if not layer.tile_bytes:
             yield 0, torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64, device=self._device)
             return
-        tiles = max(1, _PART_BYTES // layer.tile_bytes)
-        for tile in range(0, layer.tiles, tiles):
-            for table in self._part(layer.table_shape(min(tiles, layer.tiles - tile))):
+        for tile in (starts := part_starts(layer)):
+            for table in self._part(layer.table_shape(min(starts.step, layer.tiles - tile))):
                 yield tile * TABLE_TILE, table
 
 
-_RECEIPT = torch.zeros(1, dtype=torch.uint8)
+_RECEIPT = torch.zeros(RECEIPT_BYTES, dtype=torch.uint8)
 
 
 class OutgoingTables(_Stream):
@@ -64,14 +69,14 @@ class OutgoingTables(_Stream):
         self._wait_until(unanswered=0)
 
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
-        self._wait_until(unanswered=_PARTS_AHEAD - 1)
+        self._wait_until(unanswered=PARTS_AHEAD - 1)
         yield (table := torch.empty(shape, dtype=torch.int64, device=self._device))
         self._links.send(self._peer, table.cpu(), offline=True)
         self._unanswered += 1
 
     def _wait_until(self, unanswered: int) -> None:
         while self._unanswered > unanswered:
-            self._links.exchange({}, {self._peer: _RECEIPT.nbytes})
+            self._links.exchange({}, {self._peer: RECEIPT_BYTES})
             self._unanswered -= 1
 
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import groupby
 from typing import ClassVar, Literal, Self
 
 from secinfer.backends.base import CLIENT, Backend, Client, Server
+from secinfer.backends.ledger import Ledger
 from secinfer.backends.prediction import Memory, Place
-from secinfer.backends.tabula import linear
+from secinfer.backends.tabula import cost, linear
 from secinfer.backends.tabula.circuit import Circuit, Tables
 from secinfer.backends.tabula.dealer import (
     DEALER,
@@ -25,6 +27,7 @@ from secinfer.net.links import Links
 from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import find_devices
+from secinfer.plan.cache import by_plan
 from secinfer.plan.program import LONGEST_INDEX, Plan, Rescale, ShortIndex, Step, Weights
 
 _INDEX_BITS = range(2, 31)
@@ -98,7 +101,7 @@ class Tabula(Backend):
     def deal(self, plan: Plan, weights: Weights) -> dict[str, Weights]:
         if self.preprocessing == "dealer":
             return {SERVER: weights, **mask_weights(self.circuit(plan), weights)}
-        self.predict_linear(plan, 1)  # a layer may be too wide
+        self._schedule(plan, 1)  # a layer may be too wide
         return {SERVER: weights, CLIENT: {}}
 
     def client(self, plan: Plan, held: Weights, links: Links) -> Client:
@@ -120,18 +123,27 @@ class Tabula(Backend):
     def piece(self, plan: Plan) -> int:
         return self.circuit(plan).piece
 
+    def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
+        ledger = Ledger((CLIENT, *self.servers)) if prepared else self._supplying(plan, samples)
+        cost.online(ledger, self.circuit(plan), samples)
+        return ledger
+
+    def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
+        ledger, supplying = Ledger((CLIENT, *self.servers)), cache(partial(self._supplying, plan))
+        for size, pieces in groupby(self.circuit(plan).pieces(samples)):
+            ledger.then(supplying(size), len(list(pieces)))
+        return ledger
+
+    @by_plan
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         circuit = self.circuit(plan)
         weights = sum(math.prod(shape) for step in plan.steps for shape in step.weight_shapes().values())
-        encrypted = self.predict_linear(plan, samples).memory if self.preprocessing == "joint" else 0
+        encrypted = self._schedule(plan, samples).memory() if self.preprocessing == "joint" else 0
         working = max((gadget.working_bytes for gadget in circuit.gadgets), default=0)
         return Memory(16 * weights, {BEGIN: encrypted + 2 * (working + samples * circuit.streamed_bytes)})
 
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
-        circuit = self.circuit(plan)
-        tables = sum(gadget.size * gadget.element_bytes for gadget in circuit.gadgets)
-        masks, shares = circuit.linear_bytes
-        return {BEGIN: {CLIENT: tables + masks + shares, SERVER: tables + shares}}
+        return cost.material(self.circuit(plan))
 
     def advice(self, plan: Plan, fits: Callable[[Backend, Plan], bool]) -> str:
         relus = (step.kept - step.blur for step in plan.steps if isinstance(step, Rescale) and step.rectify)
@@ -142,9 +154,17 @@ class Tabula(Backend):
                 return f"Its tables have indices of {longest} bits, and with bits={bits} it would fit. "
         return ""
 
-    def predict_linear(self, plan: Plan, samples: int) -> linear.Prediction:
-        """The homomorphic encryption's cost for one piece."""
-        return linear.predict(list(self.circuit(plan).layers.values()), samples, self.packing, self._links())
+    @by_plan
+    def _schedule(self, plan: Plan, samples: int) -> linear.Schedule:
+        return linear.Schedule.of([*self.circuit(plan).layers.values()], samples, self.packing, self._links())
+
+    def _supplying(self, plan: Plan, samples: int) -> Ledger:
+        ledger = Ledger((CLIENT, *self.servers))
+        if self.preprocessing == "joint":
+            cost.joint(ledger, self.circuit(plan), samples, self._schedule(plan, samples))
+        else:
+            cost.dealt(ledger, self.circuit(plan), samples)
+        return ledger
 
     def _shortened(self, step: Step, bits: int) -> Step:
         """About what the step would be, had it been compiled for that many bits of index."""

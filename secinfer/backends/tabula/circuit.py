@@ -50,18 +50,18 @@ class Circuit:
         self.step_of = {gadget: at for at, own in owners for gadget in with_inner(own)}
         self.gadgets = list(self.step_of)
 
-    @property
-    def linear_bytes(self) -> tuple[int, int]:
-        """Of one sample's masks, and of one party's shares of the linear layers."""
-        sizes = [(layer.geometry, self.rings[at].itemsize) for at, layer in self.layers.items()]
-        return sum(g.in_size * word for g, word in sizes), sum(g.out_size * word for g, word in sizes)
+    def layer_bytes(self, at: int) -> tuple[int, int]:
+        """Of one sample's mask for a linear layer, and of one party's share."""
+        geometry, word = self.layers[at].geometry, self.rings[at].itemsize
+        return geometry.in_size * word, geometry.out_size * word
 
     @cached_property
     def streamed_bytes(self) -> int:
         """About what a party holds for each sample of a piece that was not prepared."""
         tables = max((gadget.size * gadget.element_bytes for gadget in self.gadgets), default=0)
         residues = sum(8 * step.size for step in self.plan.steps if isinstance(step, program.Rescale))
-        return 3 * sum(self.linear_bytes) + residues + 2 * tables + 64 * self.plan.peak_size()
+        layers = sum(sum(self.layer_bytes(at)) for at in self.layers)
+        return 3 * layers + residues + 2 * tables + 64 * self.plan.peak_size()
 
     @property
     def piece(self) -> int:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material
+from secinfer.backends.pieces import even_pieces
 from secinfer.errors import FormatError, LinkError, ProtocolAbort, SecinferError
 from secinfer.net.meter import Meter
 from secinfer.net.watch import Farewell, Watch
@@ -34,7 +35,6 @@ from secinfer.runtime.cluster.store import Store
 from secinfer.runtime.cost import Run
 from secinfer.runtime.failure import explain
 from secinfer.runtime.gauge import Gauge
-from secinfer.runtime.pieces import even_pieces
 from secinfer.runtime.saved.model import PublicModel, read_manifest
 
 AFTERWARDS = "The next call connects afresh."

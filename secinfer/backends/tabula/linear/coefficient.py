@@ -13,7 +13,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import MOST_SUMS, PRODUCT, TRANSFORM, Layer, Layout
+from secinfer.backends.tabula.linear.layout import MOST_SUMS, Evaluation, Layer, Layout
 from secinfer.backends.tabula.linear.patches import Patches
 from secinfer.backends.tabula.linear.sizes import divide_up, even, part_sizes, spans
 from secinfer.crypto.homomorphic.evaluator import Evaluator
@@ -46,12 +46,12 @@ class Coefficients(Layout):
         scheme = Scheme.least(modulus_bits(self.layer.bits, flood))
         return (Reply(scheme, self.layer.bits, flood), (1 << self.layer.bits,)) if scheme else None
 
-    def evaluation_seconds(self) -> float:
+    def evaluation(self) -> Evaluation:
         grid = self.grid
         # A weight polynomial is short, so its transform skips layers.
         layers = ((self.patches.shifts[-1] + 1) * self.spread * self.depth).bit_length() / DEGREE.bit_length()
-        each = self.passes * TRANSFORM * layers + grid.blocks * grid.rows * PRODUCT
-        return grid.terms * grid.outputs * self.reply.scheme.count * each
+        weights = grid.terms * grid.outputs * self.reply.scheme.count
+        return Evaluation(weights * self.passes * layers, weights * grid.blocks * grid.rows)
 
     def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
         places = self.length * self.patches.area

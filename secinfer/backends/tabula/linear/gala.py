@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from secinfer.backends.tabula.linear.layout import MOST_HELD, PRODUCT, TRANSFORM, Layout
+from secinfer.backends.tabula.linear.layout import MOST_HELD, Evaluation, Layout
 from secinfer.backends.tabula.linear.sizes import spans
 from secinfer.crypto.homomorphic import slots
 from secinfer.crypto.homomorphic.evaluator import Evaluator
@@ -101,12 +101,14 @@ class Gala(Layout):
                         return Reply(scheme, bits, flood), primes[:count]
         return None
 
-    def evaluation_seconds(self) -> float:
+    def evaluation(self) -> Evaluation:
         grid, primes, (halves, turns, _) = self.grid, self.reply.scheme.count, self.diagonals
         rows, sums = grid.blocks * grid.rows, grid.outputs * halves * turns
-        products = sums * self.row_held * (self.passes * (primes + 6) * TRANSFORM + rows * primes * PRODUCT)
+        weights = sums * self.row_held
         rotations = rows * (grid.terms * sum(map(bool, self.shifts)) + sums - grid.outputs)
-        return products + rotations * (primes + 1) * (primes + 6) * 2.5 * TRANSFORM
+        return Evaluation(
+            weights * self.passes * primes, weights * rows * primes, weights * self.passes, rotations
+        )
 
     def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
         values = self.mask_slots(self.read(masks, block, rows)).flatten(0, 1)

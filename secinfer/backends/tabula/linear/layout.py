@@ -1,5 +1,6 @@
 """What every packing has in common: one layer's masks and results, as a grid of ciphertexts."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,6 +54,15 @@ class Grid(NamedTuple):
     used: int  # the coefficients of a result that go back
 
 
+class Evaluation(NamedTuple):
+    """The server's work under one plain modulus, short of concealing the results."""
+
+    transforms: float  # of one polynomial modulo one prime
+    products: int  # of a ciphertext and a plaintext, modulo one prime
+    encodings: int = 0  # of weights into slots
+    rotations: int = 0
+
+
 @dataclass(frozen=True)
 class Layout(ABC):
     """One way to pack one layer. Both parties derive it from public facts."""
@@ -84,8 +94,7 @@ class Layout(ABC):
         return self.grid.terms
 
     @abstractmethod
-    def evaluation_seconds(self) -> float:
-        """The server's work under one plain modulus, short of concealing the results."""
+    def evaluation(self) -> Evaluation: ...
 
     @abstractmethod
     def request(self, owner: KeyOwner, masks: Tensor, block: int, rows: range) -> Tensor:
@@ -171,7 +180,22 @@ class Layout(ABC):
         result = primes * CONCEAL + reply.level * DECRYPT + 4 * primes * TRANSFORM * grid.used / DEGREE
         ends = grid.blocks * grid.rows * (grid.terms * primes * ENCRYPT + grid.outputs * result)
         keys = len(self.steps) * primes * (primes + 1) * ENCRYPT
-        return keys + len(self.moduli) * (ends + self.evaluation_seconds())
+        transforms, products, encodings, rotations = self.evaluation()
+        transforms += 6 * encodings + rotations * (primes + 1) * (primes + 6) * 2.5
+        return keys + len(self.moduli) * (ends + transforms * TRANSFORM + products * PRODUCT)
+
+    def modular_products(self) -> int:
+        """The fewest that both parties need, in transforms and point by point."""
+        grid, primes, rows = self.grid, self.reply.scheme.count, self.grid.blocks * self.grid.rows
+        transforms, products, encodings, rotations = self.evaluation()
+        # To encrypt takes a transform and a product, to conceal three and two, and to decrypt two and one.
+        requests, results, level = rows * grid.terms * primes, rows * grid.outputs, self.reply.level
+        transforms += requests + results * (3 * primes + 2 * level) + encodings
+        products = 2 * products + requests + results * (2 * primes + level)
+        # A key switch spreads each prime's part over all the others, and brings two sums back.
+        transforms += rotations * (primes + 1) * (primes + 2)
+        products += rotations * (primes + 1) * 2 * primes
+        return len(self.moduli) * round(DEGREE * (transforms * math.log2(DEGREE) / 2 + products))
 
     def memory(self) -> int:
         """Roughly the bytes that a job needs at both parties, with temporaries."""

@@ -11,7 +11,7 @@ from secinfer.backends.tabula.linear.coefficient import Coefficients
 from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
 from secinfer.backends.tabula.linear.layout import Layer, Layout
 from secinfer.backends.tabula.linear.row_encoding import RowEncoding
-from secinfer.backends.tabula.linear.sizes import divide_up, spans
+from secinfer.backends.tabula.linear.sizes import spans
 from secinfer.crypto.homomorphic.scheme import WIDEST_PLAIN, Scheme
 from secinfer.crypto.parameters import STATISTICAL_BITS
 from secinfer.errors import PrecisionError
@@ -42,22 +42,15 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prediction:
-    client_bytes: int  # sent, exactly
-    server_bytes: int
-    rounds: int
-    seconds: float  # roughly, of both parties' work
-    memory: int  # roughly, at both parties
-
-
-@dataclass(frozen=True)
 class Schedule:
     """The client sends its keys, and then one request for each bundle of jobs. The server replies to each."""
 
     layouts: tuple[Layout, ...]
 
     @staticmethod
-    def of(layers: Sequence[Layer], samples: int, packing: Packing, network: Network | None) -> "Schedule":
+    def of(
+        layers: Sequence[Layer], samples: int, packing: Packing, network: Network | None = None
+    ) -> "Schedule":
         if packing not in PACKINGS:
             raise ValueError(f"packing must be one of {', '.join(map(repr, PACKINGS))}, not {packing!r}.")
         if samples < 1:
@@ -103,25 +96,16 @@ class Schedule:
         """Parties that chose differently would get wrong shares, so every checksum starts from this."""
         return zlib.crc32(repr(self.layouts).encode())
 
+    def seconds(self) -> float:
+        """Roughly both parties' work."""
+        return sum(layout.seconds() for layout in self.layouts)
 
-def predict(
-    layers: Sequence[Layer], samples: int, packing: Packing, network: Network | None = None
-) -> Prediction:
-    """The cost of `client_shares` and `server_shares`, without running them."""
-    if not layers:
-        return Prediction(0, 0, 0, 0.0, 0)
-    schedule = Schedule.of(layers, samples, packing, network)
-    jobs, messages = list(itertools.chain(*schedule.bundles)), len(schedule.bundles)
-    keys, grids = sum(schedule.key_words), [layout.grid for layout in schedule.layouts]
-    shares = max(grid.blocks * grid.rows * grid.outputs * grid.used for grid in grids)
-    shares += samples * sum(layer.geometry.out_size for layer in layers)
-    return Prediction(
-        client_bytes=8 * (keys + sum(job.request_words for job in jobs) + (messages + 1) * CHECK_WORDS),
-        server_bytes=8 * (sum(job.reply_words for job in jobs) + messages * CHECK_WORDS),
-        rounds=2 * divide_up(messages, 2),  # two requests are under way at a time
-        seconds=sum(layout.seconds() for layout in schedule.layouts),
-        memory=32 * (keys + shares + _MESSAGE_WORDS) + max(layout.memory() for layout in schedule.layouts),
-    )
+    def memory(self) -> int:
+        """Roughly, at both parties."""
+        grids = [layout.grid for layout in self.layouts]
+        shares = max((grid.blocks * grid.rows * grid.outputs * grid.used for grid in grids), default=0)
+        jobs = max((layout.memory() for layout in self.layouts), default=0)
+        return 32 * (sum(self.key_words) + shares + _MESSAGE_WORDS) + jobs
 
 
 @lru_cache(maxsize=1024)
