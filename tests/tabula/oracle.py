@@ -61,7 +61,7 @@ def assert_conforms(session, plan, weights, inputs):
         result, run = session.run(plan, weights, inputs)
     seen = {at: sum(map(torch.cat, pieces.values())) for at, pieces in shares.items()}
     oracle = Oracle(plan, weights, seen, session.backend.circuit(plan).widths, result.out_of_range)
-    expected = oracle._run(inputs, None)
+    expected = oracle._run(inputs, None, None)
     assert not (expected.out_of_range & ~result.out_of_range).any(), "an overflow was missed"
     assert not (result.out_of_range & ~oracle.may_flag).any(), "a sample in range was flagged"
     for output, wanted in zip(result.outputs, expected.outputs, strict=True):
