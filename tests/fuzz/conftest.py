@@ -1,0 +1,3 @@
+from tests.deploy.conftest import cluster, saved
+
+__all__ = ["cluster", "saved"]
