@@ -18,6 +18,8 @@ tests=(
   tests/{ops,crypto} tests/garbled/test_gates.py tests/residues/test_{gates,labels}.py tests/tabula/test_kernels.py
   tests/conformance/test_conformance.py::test_{simulator_equals_unbounded_integers,awkward_sizes}
   tests/conformance/test_tabula.py::test_some_samples_leave_their_range
+  # Large garbled circuits take minutes here, and freed memory is held back, which one test takes for a leak.
+  -k "not (Garbled and awkward_sizes and not -33-) and not keeps_no_tensor_alive"
 )
 # A report goes to standard error as the process dies, so pytest must leave that descriptor alone.
 LD_PRELOAD=$libraries ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONPATH=$copy${PYTHONPATH:+:$PYTHONPATH} \

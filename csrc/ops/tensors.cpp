@@ -16,6 +16,9 @@ void* thread_scratch(int64_t bytes) {
     uint8_t bytes[64];
   };
   thread_local std::vector<Line> lines;
+#if defined(__SANITIZE_ADDRESS__)
+  lines = std::vector<Line>();  // or an overrun would land unseen in what a larger job has left
+#endif
   lines.resize(std::max<size_t>(lines.size(), divide_up(bytes, sizeof(Line))));
   return lines.data();
 }

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,14 +77,12 @@ def write_results(file: IO[bytes], results: Sequence[Any], *, archive: bool) -> 
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = np.load(path, allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {"the array": content}
-        with content:
-            return dict(content)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers.") from error
+    with path.open("rb") as file:
+        try:
+            content = np.load(file, allow_pickle=False)
+            return {"the array": content} if isinstance(content, np.ndarray) else dict(content)
+        except Exception as error:  # NumPy, zipfile and zlib raise many kinds
+            raise FormatError(f"{path} is not a whole .npy or .npz file of numbers.") from error
 
 
 def _convert(array: Any, slot: Slot, what: str) -> Tensor:

@@ -119,26 +119,29 @@ def _field_types(kind: Any) -> dict[str, Any]:
 
 
 def _check_plan(plan: Plan) -> None:
-    inputs = len(plan.inputs)
+    inputs, shapes = len(plan.inputs), dict[str, tuple[int, ...]]()
+    _require(inputs > 0, "plan.steps", "has no input")
     for at, step in enumerate(plan.steps):
         path = f"plan.steps[{at}]"
         _require(isinstance(step, Input) == (at < inputs), path, "breaks the rule that inputs come first")
+        _require(bool(step.sources) == (at >= inputs), path, "must have sources unless it is an input")
         _require(all(0 <= source < at for source in step.sources), path, "has a source that is not before it")
-        _require(0 <= step.size <= LARGEST_SIZE, path, "has an impossible size")
+        _require(0 < step.size <= LARGEST_SIZE, path, "has an impossible size")
         _require(step.signed <= step.bits <= WIDEST, path, "has an impossible number of bits")
         _check_step(step, [plan.steps[source] for source in step.sources], path)
+        for name, shape in step.weight_shapes().items():
+            _require(shapes.setdefault(name, shape) == shape, path, "names a weight of another shape")
     _require(all(0 <= output < len(plan.steps) for output in plan.outputs), "plan.outputs", "names no step")
 
 
 def _check_step(step: Step, sources: list[Step], path: str) -> None:
     sizes = [source.size for source in sources]
     match step:
-        case Input():
-            _require(not sizes, path, "is an input with sources")
         case Linear(geometry=geometry):
             _require(_is_possible(geometry), path, "has an impossible geometry")
             fits = sizes == [geometry.in_size] and step.size == geometry.out_size
             _require(fits, path, "has sizes that differ from its geometry's")
+            _require(step.weight != step.bias, path, "has one name for its weight and its bias")
             _require(0 < step.weight_bits <= WIDEST, path, "has weights of an impossible width")
             _require(0 < step.norm_bits <= 2 * WIDEST, path, "has impossible widths")
         case Add():

@@ -116,4 +116,5 @@ def _alike(draw, value):
             return damage_bytes(draw, value)
         case list():
             return draw.choice([[], value[1:], value[::-1], value + copy.deepcopy(value[:1])])
-    return value | {draw.choice(TEXTS): 0}
+    emptied = {key: [] for key, x in value.items() if isinstance(x, list)}
+    return value | draw.choice([emptied, {draw.choice(TEXTS): 0}])

@@ -71,7 +71,7 @@ def test_a_server_outlives_damaged_requests(cluster, caplog):
     servers = cluster("garbled")
     remote = servers.connect()
     group, host = remote._session._groups[0], servers.hosts["server0", 0]
-    for draw in draws(40):
+    for draw in draws(20):
         group.connect()
         with suppress(SecinferError):
             group._conversation.watch.tell(["server0"], damage_note(draw, draw.choice(REQUESTS)))

@@ -1,5 +1,6 @@
 """cluster.toml: who takes part, where the servers listen, and each party's pinned certificate."""
 
+import os
 import re
 import shlex
 import tomllib
@@ -89,7 +90,7 @@ class Cluster:
         self.path, self._folder = path, path.absolute().parent
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
+        except (OSError, RecursionError, ValueError) as error:
             raise FormatError(f"{path} cannot be read as TOML in UTF-8: {error}.") from error
         file = self._table(document, _File, "")
         if file.backend not in BACKENDS:
@@ -175,7 +176,7 @@ class Cluster:
         return GARBLER if name in self._hosts else f"clients.{name}"
 
     def _resolve(self, path: str) -> Path:
-        return self._folder / Path(path).expanduser()
+        return self._folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
 
     def _certificate(self, name: str) -> str:
         path, key = self._resolve(self._parties[name].certificate), f"{self._key_of(name)}.certificate"

@@ -7,24 +7,33 @@ import math
 from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import torch
-from msgspec import Struct
+from msgspec import Meta, Struct
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from secinfer.errors import SecinferError
 from secinfer.frontend.signature import BatchAxis, Signature, Slot, Structure
+from secinfer.plan.codec import LARGEST_SIZE
 
 _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 
 
 class _Tensor(Struct, tag="tensor", forbid_unknown_fields=True):
-    shape: tuple[int, ...]
+    shape: tuple[Annotated[int, Meta(ge=0, le=LARGEST_SIZE)], ...]
     dtype: str
     batch: BatchAxis | None
     mask: bool
+
+    def __post_init__(self) -> None:
+        if (batch := self.batch) and not (
+            0 <= batch.axis < len(self.shape)
+            and min(batch.outer, batch.inner) >= 0
+            and batch.outer * batch.inner == self.shape[batch.axis]
+        ):
+            raise ValueError("a tensor's batch axis does not fit its shape")
 
 
 class _Value(Struct, tag="value", forbid_unknown_fields=True):
@@ -54,6 +63,12 @@ class SavedSignature(Struct, forbid_unknown_fields=True):
     arguments: _Node
     results: _Node
     excluded: list[int]
+
+    def __post_init__(self) -> None:
+        match self.arguments:
+            case _Branch(kind="tuple", items=[_Branch(kind="tuple"), _Branch(kind="dict")]):
+                return
+        raise ValueError("the arguments are not a tuple and a dict of keywords")
 
     @staticmethod
     def of(signature: Signature) -> "SavedSignature":

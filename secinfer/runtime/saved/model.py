@@ -2,29 +2,33 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.errors import FormatError
-from secinfer.frontend.signature import Signature
+from secinfer.frontend.signature import Signature, Slot
 from secinfer.plan import codec
-from secinfer.plan.program import Input, Plan
+from secinfer.plan.program import Input, Plan, Step
 from secinfer.quant.encoding import Encoding
 from secinfer.runtime.saved.calls import Reader, SavedSignature
 
 FORMAT = 1
 LONGEST_MANIFEST = 1 << 24  # bytes
 
+_Finite: TypeAlias = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+
 
 class _Input(Struct, forbid_unknown_fields=True):
-    unit: float
-    range: tuple[float, float]
+    unit: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+    range: tuple[_Finite, _Finite]
 
 
 class _Manifest(Struct, forbid_unknown_fields=True):
@@ -32,7 +36,7 @@ class _Manifest(Struct, forbid_unknown_fields=True):
     options: dict[str, Any]
     signature: SavedSignature
     inputs: list[_Input]
-    output_units: list[float]
+    output_units: list[_Finite]
     plan: str  # SHA-256, like the next
     roles: dict[str, str]  # of each that holds anything
 
@@ -54,17 +58,25 @@ class PublicModel:
             self.backend = BACKENDS[content.backend](**content.options).on(["cpu"])
             self.signature = content.signature.restore()
             self.reader = Reader.of(self.signature)
-            inputs = zip(self.plan.inputs, content.inputs, self.signature.arguments.slots, strict=True)
-            outputs = zip(content.output_units, self.plan.outputs, self.signature.results.slots, strict=True)
+            _require_fit(self.signature.arguments.slots, self.plan.inputs)
+            _require_fit(self.signature.results.slots, [self.plan.steps[at] for at in self.plan.outputs])
+            inputs = zip(self.plan.inputs, content.inputs, strict=True)
+            outputs = zip(content.output_units, self.plan.outputs, strict=True)
             self.encoding = Encoding(
-                [(step, x.unit, x.range) for step, x, _ in inputs], [unit for unit, *_ in outputs]
+                [(step, x.unit, x.range) for step, x in inputs], [unit for unit, _ in outputs]
             )
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise FormatError(f"its manifest does not fit its backend or its plan: {error!r}") from error
 
     @property
     def argument_names(self) -> list[str]:
         return [argument_name(step) for step in self.plan.inputs]
+
+
+def _require_fit(slots: Sequence[Slot], steps: Sequence[Step]) -> None:
+    for slot, step in zip(slots, steps, strict=True):
+        if max(1, math.prod(slot.shape)) != step.size:  # an empty tensor has a step of one element
+            raise ValueError(f"a tensor of shape {slot.shape} stands for {step.size} elements")
 
 
 def argument_name(step: Input) -> str:
