@@ -58,6 +58,10 @@ class Failed:
     def of(failure: SecinferError) -> "Failed":
         return Failed(next(k.__name__ for k in type(failure).__mro__ if k in _ERRORS.values()), str(failure))
 
+    def __post_init__(self) -> None:
+        if self.kind not in _ERRORS:
+            raise ValueError("it names no known error")
+
     def error(self) -> SecinferError:
         return _ERRORS[self.kind](self.message)
 
@@ -105,7 +109,7 @@ class Channel:
             if kind == "Install":
                 fields["plan"] = codec.decode(self._connection.recv_bytes(codec.LARGEST_PLAN))
             return _MESSAGES[kind](**fields)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise FormatError(f"a control message is malformed: {error!r}") from error
 
     def expect(self, kind: type[Expected]) -> Expected:

@@ -18,7 +18,8 @@ from tests.conformance.plans import CASES, Sketch
 from tests.deploy.models import compiled, inputs
 from tests.fuzz.mutations import bounded, damage_bytes, damage_document, draws
 
-NONCE, PIECE, DONE = bytes(notes.NONCE_BYTES), "0" * 32, notes.Done((1, 2), (3, 4), 0.5)
+NONCE, PIECE, DONE = bytes(notes.NONCE_BYTES), "0" * 32, notes.Done([(1, 20, 30, 40, 50, False)], (3, 4), 5)
+PLAN = CASES["signs"](Sketch(), 10)
 REQUESTS = [notes.Infer(1, [], True), notes.Infer(1, [PIECE], False), notes.Prepare(1, 2, NONCE)]
 NOTES = [
     *REQUESTS,
@@ -33,7 +34,7 @@ NOTES = [
     notes.Rest(),
     notes.Join(b"terms", 3),
     notes.Meet(NONCE, 3, b"\0"),
-    notes.Finished([DONE, DONE]),
+    notes.Finished({"garbler": DONE}),
     notes.Ending("link", "lost"),
 ]
 
@@ -56,14 +57,15 @@ def test_notes():
             with bounded():
                 assert str(notes.Ending.of("a", Farewell("b", data)).error()).isprintable()
                 note = notes.decode("b", data, type(original))
+                reports = {"b": note} if isinstance(note, notes.Done) else getattr(note, "reports", None)
+                if reports is not None:
+                    run = Run.measured(PLAN, [done.meter(name, PLAN) for name, done in reports.items()], 1.0)
+                    assert all(min(x.seconds, x.bytes, x.rounds) >= 0 for x in (run.offline, run.online))
         except ProtocolAbort:
             outcomes["refused"] += 1
             continue
         outcomes["accepted"] += 1
         assert notes.decode("b", notes.encode(note), type(original)) == note
-        if isinstance(note, notes.Done):
-            run = Run.measured([note.meter()], 1.0)
-            assert all(min(x.seconds, x.bytes, x.rounds) >= 0 for x in (run.offline, run.online))
     assert min(outcomes["refused"], outcomes["accepted"]) > outcomes.total() / 20
 
 
@@ -89,7 +91,7 @@ def test_commands():
         control.Setup("module", "Trio", {"adder": "auto"}, 2),
         control.Roster({"a": "certificate"}, {"a": 1}),
         control.Failed("LinkError", "lost"),
-        serve.Install(1, CASES["signs"](Sketch(), 10), {"a": {"w": ([2], "int32")}}, None),
+        serve.Install(1, PLAN, {"a": {"w": ([2], "int32")}}, None),
         serve.Infer(1, 2, False, True),
     ]
     outcomes = Counter()

@@ -3,14 +3,11 @@
 // the colour that the evaluator hands to `pick`, which the garbler's lanes lack.
 #include <type_traits>
 
+#include "../garbled/opaque_lanes.h"
 #include "residues/program.h"
 
 namespace secinfer {
 
-struct Secret {};
-Secret operator^(Secret a, Secret b);
-Secret operator&(Secret a, Secret b);
-Secret operator~(Secret a);
 Secret operator+(Secret a, Secret b);
 Secret operator-(Secret a, Secret b);
 Secret operator*(Secret a, Secret b);
@@ -18,21 +15,10 @@ Secret operator*(Secret a, Secret b);
 namespace {
 
 template <bool kPicks>
-struct OpaqueLanes {
-  using V = Secret;
+struct OpaqueLanes : OpaqueBlocks<OpaqueLanes<kPicks>> {
   using D = Secret;
   using Label = D*;
-  static constexpr int kVectors = 1;
   using W = Wire<OpaqueLanes>;
-
-  static void encrypt(V (&blocks)[kVectors]);
-  static V colour(V block);
-  static V tweak(uint64_t number, int v);
-  static V offset(int plane);
-  static V read(int64_t row, int v);
-  static void write(int64_t row, int v, V block);
-  static W load(int number, int index_row);
-  static void store(int number, const W& wire);
 
   static D all(int word);
   static D high(D a, D b);

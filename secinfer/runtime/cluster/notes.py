@@ -166,7 +166,7 @@ class Meet(Note, frozen=True):
 class Finished(Note, frozen=True):
     """The result's owner has every label of a job. The counters are each party's, without its seconds."""
 
-    reports: dict[str, Done]
+    reports: Annotated[dict[str, Done], Meta(min_length=1)]
 
 
 class MissingMaterial(LinkError):
