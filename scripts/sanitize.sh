@@ -22,5 +22,6 @@ tests=(
   -k "not (Garbled and awkward_sizes and not -33-) and not keeps_no_tensor_alive"
 )
 # A report goes to standard error as the process dies, so pytest must leave that descriptor alone.
-LD_PRELOAD=$libraries ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONPATH=$copy${PYTHONPATH:+:$PYTHONPATH} \
-  python -m pytest --capture=sys "${@:-${tests[@]}}"
+export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 OMP_WAIT_POLICY=PASSIVE
+LD_PRELOAD=$libraries PYTHONPATH=$copy${PYTHONPATH:+:$PYTHONPATH} \
+  python -m pytest --capture=sys -n auto --maxprocesses 4 --dist worksteal "${@:-${tests[@]}}"
