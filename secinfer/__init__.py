@@ -20,17 +20,19 @@ from secinfer.loading import connect, load
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.quant.schemes import ScaleQuant, SimpleQuant
-from secinfer.runtime import Cost, Run
+from secinfer.runtime import Breakdown, Cost, Preparation, Run
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Breakdown",
     "Cost",
     "FormatError",
     "Garbled",
     "LinkError",
     "Network",
     "PrecisionError",
+    "Preparation",
     "ProtocolAbort",
     "Quad",
     "RangeError",

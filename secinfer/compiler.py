@@ -17,6 +17,7 @@ from torch.export.passes import move_to_device_pass
 from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.batches import read_batches
+from secinfer.display.progress import progress
 from secinfer.frontend.onnx import read_onnx
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
@@ -25,11 +26,16 @@ from secinfer.quant.lower import Target
 from secinfer.quant.ranges import Range
 from secinfer.quant.schemes import Quantization, ScaleQuant
 from secinfer.runtime import Session
+from secinfer.runtime.interrupts import whole_imports
+from secinfer.runtime.tracebacks import forgetful
 from secinfer.specializer import Specializer
 
 _MOST_HEADROOM = 32
 
 
+@forgetful
+@progress("Compiling")
+@whole_imports()
 def compile(
     model: nn.Module | ExportedProgram | str | os.PathLike[str],
     calibration: Any = None,

@@ -3,7 +3,6 @@
 import math
 import os
 import reprlib
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral
@@ -16,13 +15,16 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer.backends.base import Backend
 from secinfer.batches import Call, Parameters
+from secinfer.display.progress import progress
 from secinfer.errors import RangeError, SecinferError
 from secinfer.frontend.signature import Signature
+from secinfer.ops.threads import ProcessLock
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.plan.simulator import Simulator
 from secinfer.quant.encoding import Encoding, name_samples
-from secinfer.runtime import Cost, Run
+from secinfer.runtime import Preparation, Run
 from secinfer.runtime.saved import folder as saved
+from secinfer.runtime.tracebacks import forgetful
 
 
 class Program(Protocol):
@@ -67,7 +69,7 @@ class Parties(Protocol):
 
     def run(self, plan: Plan, weights: Weights, inputs: Sequence[Tensor]) -> tuple[Result, Run]: ...
 
-    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Cost: ...
+    def prepare(self, plan: Plan, weights: Weights, samples: int) -> Preparation: ...
 
     def close(self) -> None: ...
 
@@ -82,9 +84,7 @@ class SecureModule(nn.Module):
     def __init__(self, plans: Plans, session: Parties, description: str) -> None:
         super().__init__()
         self._plans, self._session, self._description = plans, session, description
-        # By process, since a lock's holder does not come through a fork.
-        self._locks: dict[int, threading.Lock] = {}
-        self._closed = False
+        self._lock, self._closed = ProcessLock(), False
         self.last_run: Run | None = None
         self.eval()
 
@@ -98,23 +98,29 @@ class SecureModule(nn.Module):
         """Where its programs come from, for tools that look inside it."""
         return self._plans
 
+    __call__ = forgetful(nn.Module.__call__)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with self._lock():
+        with self._lock(), progress("Running"):
             self._require_open()
             return self._answer(Call(args, kwargs), secure=True)
 
-    def simulate(self, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
+    @forgetful
+    def simulate(self, *args: Any, **kwargs: Any) -> Any:
         """The same integer arithmetic in the clear: the same bits and the same errors, much faster.
 
-        Where the protocol rounds at random, this draws from the same law, repeatably for each `seed`.
+        Where the protocol rounds at random, this draws from the same law, repeatably for each `seed=`,
+        which is 0 by default. If the model itself takes a `seed`, that keyword is the model's.
         """
+        seed = kwargs.pop("seed") if "seed" in kwargs and not self._model_takes_seed() else 0
         if not isinstance(seed, Integral) or not 0 <= seed < 1 << 63:
             raise ValueError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed!r}.")
         self._require_weights("simulate")
-        with self._lock():
+        with self._lock(), progress("Simulating"):
             return self._answer(Call(args, kwargs), secure=False, seed=int(seed))
 
-    def prepare(self, samples: int) -> Cost:
+    @forgetful
+    def prepare(self, samples: int) -> Preparation:
         """Do the input-independent phase now, for that many more samples.
 
         They have the shape last run, or else the one calibrated on. Later calls use up one prepared sample
@@ -122,11 +128,12 @@ class SecureModule(nn.Module):
         """
         if not isinstance(samples, Integral) or isinstance(samples, bool) or samples < 1:
             raise ValueError(f"samples must be a positive whole number, not {reprlib.repr(samples)}.")
-        with self._lock():
+        with self._lock(), progress("Preparing"):
             self._require_open()
             _, program = self._plans.latest()
             return self._session.prepare(program.plan, program.weights, int(samples))
 
+    @forgetful
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the public plan, for the shape that `prepare` would use, and a file of weights for each role.
 
@@ -172,8 +179,15 @@ class SecureModule(nn.Module):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(
-            "A compiled module owns running parties, so it cannot be copied or pickled. Compile again."
+            "A compiled module owns running parties, so it cannot be copied or pickled. Compile again, or "
+            "use its save and secinfer.load."
         )
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Refused, since it would save nothing. Within another module, it adds nothing to that one's."""
+        if not (args or kwargs.get("prefix")):
+            raise TypeError("A compiled module has no state_dict. Use its save and secinfer.load.")
+        return super().state_dict(*args, **kwargs)
 
     def extra_repr(self) -> str:
         return self._description
@@ -188,8 +202,15 @@ class SecureModule(nn.Module):
             )
         return self
 
-    def _lock(self) -> threading.Lock:
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+    def _model_takes_seed(self) -> bool:
+        """One with **kwargs may, unless the simulator has a use for a seed and calibration gave none."""
+        parameters = self._plans.parameters
+        if "seed" in parameters.keywords or not parameters.more_keywords:
+            return "seed" in parameters.keywords
+        if self._plans.deferred or not self.backend.rounds_at_random:
+            return not self.backend.rounds_at_random
+        arguments = self.public_plan()[0].arguments
+        return "seed" in arguments.tree.unflatten(arguments.leaves)[1]
 
     def _require_open(self) -> None:
         if self._closed:
@@ -221,11 +242,19 @@ class SecureModule(nn.Module):
 
 def deliver(result: Result, encoding: Encoding, signature: Signature, device: torch.device | str) -> Any:
     """The model's result from the plan's, unless a range bit is set."""
-    output = signature.unflatten(encoding.decode(result), device)
+    output = signature.unflatten(values := encoding.decode(result), device)
     if samples := result.out_of_range.nonzero().flatten().tolist():
         raise RangeError(
             f"An activation left its declared range in {name_samples(samples)}. This error's .output has "
             "the other samples' results. Calibrate on data like this, or raise headroom.",
+            samples,
+            output,
+        )
+    halves = [x for x, slot in zip(values, signature.results.slots, strict=True) if slot.dtype is torch.half]
+    if halves and (samples := torch.cat(halves, 1).half().isinf().any(1).nonzero().flatten().tolist()):
+        raise RangeError(
+            f"A result in {name_samples(samples)} is beyond float16's largest value, 65,504. This error's "
+            ".output has the other samples' results. Use float32 inputs and weights.",
             samples,
             output,
         )

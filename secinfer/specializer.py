@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from secinfer.batches import Call, Parameters
+from secinfer.display.progress import progress
 from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend import Signature, Traced, trace
 from secinfer.frontend.graph import Graph, Input
@@ -20,6 +21,7 @@ from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.ranges import Range, Ranges
 from secinfer.quant.schemes import Quantization
+from secinfer.runtime.interrupts import whole_imports
 
 _MOST_SHAPES = 8
 
@@ -104,7 +106,8 @@ class Specializer:
                 self._shapes.remove(shape)
                 break
         else:
-            shape = Specialization(trace(self._model, *call, argmax=self._argmax))
+            with progress("Tracing"), whole_imports():
+                shape = Specialization(trace(self._model, *call, argmax=self._argmax))
             self._name_input_ranges(shape.traced.graph)
         self._shapes.insert(0, shape)
         if len(self._shapes) > _MOST_SHAPES:
@@ -132,7 +135,7 @@ class Specializer:
             if not (miss := self._miss(shape, seen)):
                 return
             advice = f"Calibrating again, because this input {miss}. Pass calibration= to settle it once."
-            warnings.warn(advice, stacklevel=7)
+            warnings.warn(advice, stacklevel=8)
         # One batch says little about the next, so leave room, and keep covering earlier ones if possible.
         roomy = replace(self._target, tolerance=self._target.tolerance / 2)
         try:

@@ -18,7 +18,7 @@ import secinfer
 from secinfer.backends import BACKENDS
 from secinfer.backends.base import Backend
 from secinfer.cli.arrays import read_calls
-from secinfer.cli.terminal import progress
+from secinfer.display.progress import progress
 from secinfer.errors import FormatError, ResourceError
 from secinfer.frontend.declared import DeclaredModel
 from secinfer.frontend.onnx import read_onnx

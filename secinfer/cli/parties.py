@@ -18,7 +18,8 @@ import secinfer
 from secinfer.backends.base import CLIENT
 from secinfer.batches import Call
 from secinfer.cli.arrays import read_calls, replacing, write_results
-from secinfer.cli.terminal import progress, start_log
+from secinfer.cli.terminal import start_log
+from secinfer.display.progress import progress
 from secinfer.errors import RangeError
 from secinfer.module import SecureModule
 from secinfer.ops.devices import find_devices
@@ -94,10 +95,8 @@ def prepare(
             stopping.wait()
         return
     with (
-        progress("Preparing", samples) as advance,
-        secinfer.connect(
-            cluster, name, model=model, wait=wait, device=_own(device), progress=advance
-        ) as secure,
+        progress("Preparing"),
+        secinfer.connect(cluster, name, model=model, wait=wait, device=_own(device)) as secure,
     ):
         cost = secure.prepare(samples)
     typer.echo(f"Prepared {samples} sample(s): {cost}")
@@ -139,10 +138,8 @@ def infer(
     keep_freed_memory()
     with (
         nullcontext() if not out or (not owner and torchrun_rank(parties)) else replacing(out) as file,
-        progress("Running") as advance,
-        secinfer.connect(
-            cluster, name, model=model, wait=wait, device=_own(device), progress=advance
-        ) as secure,
+        progress("Running"),
+        secinfer.connect(cluster, name, model=model, wait=wait, device=_own(device)) as secure,
     ):
         signature, plan = secure.public_plan()
         if out and not archive and len(signature.results.slots) > 1:

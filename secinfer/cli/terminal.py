@@ -1,14 +1,11 @@
-"""Errors, logs and progress, which all go to standard error."""
+"""Errors and logs, which go to standard error."""
 
 import functools
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from secinfer.errors import SecinferError
 
@@ -30,12 +27,3 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
 def start_log(*, verbose: bool = False) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("secinfer").setLevel(logging.DEBUG if verbose else logging.INFO)
-
-
-@contextmanager
-def progress(job: str, samples: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar, on a terminal only, and the function that moves it on."""
-    console, counter = Console(stderr=True), [MofNCompleteColumn()] if samples else []
-    columns = (*Progress.get_default_columns()[:2], *counter, TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        yield functools.partial(bars.advance, bars.add_task(job, total=samples))

@@ -2,5 +2,6 @@
 
 from secinfer.runtime.cost import Cost, Preparation, Run
 from secinfer.runtime.session import Launch, Session
+from secinfer.runtime.timesheet import Breakdown
 
-__all__ = ["Cost", "Launch", "Preparation", "Run", "Session"]
+__all__ = ["Breakdown", "Cost", "Launch", "Preparation", "Run", "Session"]

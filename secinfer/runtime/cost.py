@@ -10,7 +10,7 @@ from secinfer.plan.program import Plan
 from secinfer.runtime.timesheet import Breakdown, Rows, Timesheet
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Cost:
     """The cost of one phase.
 
@@ -29,7 +29,7 @@ class Cost:
         seconds, sent, rounds, stored = zip(*map(astuple, costs), strict=True)
         return Cost(max(seconds), sum(sent), max(rounds), sum(stored))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         duration, rounds = format_seconds(self.seconds), counted(self.rounds, "round")
         stored = f", {format_bytes(self.stored_bytes)} stored" if self.stored_bytes else ""
         return f"{duration}, {format_bytes(self.bytes)}, {rounds}{stored}"
@@ -53,7 +53,7 @@ class _Itemized:
         return self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run(_Itemized):
     """The cost of one call.
 
@@ -88,11 +88,11 @@ class Run(_Itemized):
         whole = Run(Cost.beside([run.offline for run in runs]), Cost.beside([run.online for run in runs]))
         return whole.itemized(Timesheet(Rows.of(plan), [x for run in runs for x in run.timesheet.groups]))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"offline: {self.offline}; online: {self.online}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Preparation(Cost, _Itemized):
     """The cost of one `prepare`."""
 

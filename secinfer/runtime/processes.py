@@ -13,8 +13,9 @@ from secinfer.net.tls import TlsLinks
 from secinfer.runtime import control
 from secinfer.runtime.child import Child
 from secinfer.runtime.failure import blame, explain
+from secinfer.runtime.interrupts import uninterrupted
 from secinfer.runtime.machine import threads_for_each
-from secinfer.runtime.servers import Servers, uninterrupted
+from secinfer.runtime.servers import Servers
 
 START_SECONDS = 120.0  # until the first heartbeat, which comes only once torch has been imported
 FROZEN_SECONDS = 10.0  # between heartbeats

@@ -1,18 +1,18 @@
 """The caller's hold on one set of running servers, however they were launched."""
 
-import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from secinfer.backends.base import Backend
 from secinfer.errors import SecinferError
 from secinfer.net.links import Links, PeerLost
 from secinfer.net.meter import Meter
+from secinfer.runtime.interrupts import uninterrupted
 from secinfer.runtime.serve import Command
+from secinfer.runtime.tracebacks import forget
 
 CAUSE_SECONDS = 1.0  # how long a broken link waits for news of what broke it
 STOP_SECONDS = 5.0  # how long to wait for a thread, which cannot be killed, to come out of a kernel
@@ -80,26 +80,11 @@ class Servers(ABC):
                 if thread is not threading.current_thread():
                     thread.join(deadline - time.monotonic())
             self.release()
+            for failure in self._failures:
+                forget(failure)  # or a server's frames, which lead back here, would keep its material
 
     def _start_thread(self, server: str, work: Callable[[str], None]) -> None:
         # Python waits for threads that are not daemons before it runs the finalizer that would stop them.
         thread = threading.Thread(target=work, args=(server,), name=f"secinfer-{server}", daemon=True)
         thread.start()
         self._threads.append(thread)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C, so that no thread or process is started unrecorded or left half stopped."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    pressed = []
-    signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pressed:
-            handler(signal.SIGINT, None)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import threading
 import time
 import weakref
 from collections import Counter, deque
@@ -19,7 +18,7 @@ from secinfer.backends.pieces import even_pieces
 from secinfer.display.progress import progress
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
-from secinfer.ops.threads import own_threads
+from secinfer.ops.threads import ProcessLock, own_threads
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Preparation, Run
 from secinfer.runtime.failure import explain
@@ -61,7 +60,7 @@ class Session:
         self.launch = launch
         self.network = network
         self._memory = total_memory()
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self._running: _Running | None = None
         _SESSIONS.add(self)
 
@@ -72,7 +71,7 @@ class Session:
             outputs = [torch.zeros(0, plan.steps[output].size, dtype=torch.int64) for output in plan.outputs]
             return Result(outputs, torch.zeros(0, dtype=torch.bool)), Run()
         self._require_memory(plan, even_pieces(samples, self.backend.piece(plan))[0])
-        with self._lock:
+        with self._lock():
             return self._attempt(lambda running: running.run(plan, weights, inputs))
 
     def prepare(self, plan: Plan, weights: Weights, samples: int) -> Preparation:
@@ -84,7 +83,7 @@ class Session:
             stored = (samples + in_transit) * sum(backend.prepared_bytes(plan).values())
             return stored + backend.memory(plan, 1).peak
 
-        with self._lock:
+        with self._lock():
             stored = sum(running.stored_bytes().total() for s in list(_SESSIONS) if (running := s._running))
             self._require(plan, lambda backend, plan: stored + needed(backend, plan), job)
             if (left := self.backend.device_memory()) is not None:
@@ -93,12 +92,12 @@ class Session:
 
     def drop(self, plan: Plan) -> None:
         """Have every party forget a plan and its weights."""
-        with self._lock:
+        with self._lock():
             if self._running and plan in self._running.installed:
                 self._attempt(lambda running: running.drop(plan))
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock():
             self._stop()
 
     def _require_memory(self, plan: Plan, samples: int) -> None:
@@ -142,7 +141,6 @@ class Session:
             self._running = None
 
     def _leave_to_parent(self) -> None:
-        self._lock = threading.Lock()  # its holder, if it had one, did not come through the fork
         if self._running:
             self._running.finalizer.detach()
             self._running.servers.release()

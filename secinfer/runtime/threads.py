@@ -9,9 +9,10 @@ from secinfer.net import memory
 from secinfer.ops.profiler import invitation
 from secinfer.runtime.failure import explain
 from secinfer.runtime.gauge import Gauge
+from secinfer.runtime.interrupts import uninterrupted
 from secinfer.runtime.machine import threads_for_each
 from secinfer.runtime.serve import Command, serve
-from secinfer.runtime.servers import Servers, uninterrupted
+from secinfer.runtime.servers import Servers
 
 
 class ThreadServers(Servers):

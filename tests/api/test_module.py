@@ -88,7 +88,7 @@ def test_the_model_and_the_compiled_module_are_independent():
             parameter.data.zero_()
         assert_right(secure, before, x)
         assert_right(secure, before, noise(3, 2, 11, 14), tolerance=0.05)  # traced again
-        assert not secure.state_dict()
+        assert not [*secure.parameters(), *secure.buffers()]
 
 
 def test_the_public_plan_does_not_depend_on_the_weights_order():
@@ -180,3 +180,26 @@ def test_what_the_model_would_refuse(secure, x):
 def test_a_bad_option_is_named(name, value):
     with pytest.raises((ValueError, TypeError), match=name):
         secinfer.compile(mlp(), **{"calibration": X, name: value})
+
+
+def test_a_result_beyond_float16_is_an_error_and_not_infinity():
+    model, x = nn.Linear(1, 1, bias=False).eval(), torch.tensor([[1.0], [900.0]], dtype=torch.float16)
+    nn.init.constant_(model.weight, 100)
+    with pytest.raises(secinfer.RangeError, match="float16") as caught:
+        secinfer.compile(model, x, tolerance=1e-4).simulate(x)
+    assert caught.value.samples == [1]
+    assert caught.value.output[0].item() == pytest.approx(100, rel=0.1)
+
+
+def test_a_model_s_own_seed_reaches_it_in_a_simulation():
+    class Named(nn.Module):
+        def forward(self, x, seed=1):
+            return x * seed
+
+    class Unnamed(nn.Module):
+        def forward(self, x, **options):
+            return x * options.get("seed", 1)
+
+    for model in Named().eval(), Unnamed().eval():
+        x = noise(8, 3)
+        assert torch.allclose(secinfer.compile(model).simulate(x, seed=-3), -3 * x, atol=0.2)
