@@ -30,10 +30,20 @@ class MemoryLinks(Links):
     ) -> dict[str, Tensor]:
         if self.name in self._office.closed:
             raise PeerLost("its links were closed")
+        meter, heard = self.meter, {}
         for peer, tensor in sends.items():
-            depth = self.meter.sending(sendable_size(tensor), offline)
-            self._outboxes[peer].put((tensor, depth, offline))
-        return {peer: self._take(peer, size) for peer, size in receives.items()}
+            self._outboxes[peer].put((tensor, meter.sending(sendable_size(tensor), offline), offline))
+        for peer, size in receives.items():
+            began = perf_counter()
+            if (message := self._inboxes[peer].get()) is None:
+                self._inboxes[peer].put(None)  # for the next reader
+                raise PeerLost(f"the link to {peer} was closed")
+            tensor, depth, was_offline = message
+            if tensor.nbytes != size:
+                raise wrong_size(peer, tensor.nbytes, size)
+            meter.received(depth, was_offline, perf_counter() - began)
+            heard[peer] = _as_bytes(tensor)
+        return heard
 
     def close(self) -> None:
         """End every link, and wake whoever waits on one. Any thread may call this."""
@@ -45,18 +55,6 @@ class MemoryLinks(Links):
 
     def interrupt(self) -> None:
         self.close()
-
-    def _take(self, peer: str, size: int) -> Tensor:
-        began = perf_counter()
-        message = self._inboxes[peer].get()
-        if message is None:
-            self._inboxes[peer].put(None)  # for the next reader
-            raise PeerLost(f"the link to {peer} was closed")
-        tensor, depth, offline = message
-        if tensor.nbytes != size:
-            raise wrong_size(peer, tensor.nbytes, size)
-        self.meter.received(depth, offline, perf_counter() - began)
-        return _as_bytes(tensor)
 
 
 class _PostOffice:

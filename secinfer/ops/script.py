@@ -47,13 +47,10 @@ class Stage(NamedTuple):
 
 class Compiled(NamedTuple):
     buffers: list[Buffer]  # arguments by their slots, rows by their rounds, results in order, and digests
+    messages: list[tuple[int, Buffer]]  # those that travel, with their numbers
     stages: dict[tuple[int, int], Stage]  # by party and round
     used: Tensor  # for each value, whether any party has a use for it
     word_bits: int
-
-    def messages(self) -> list[tuple[int, Buffer]]:
-        """With their numbers, in the order of their rounds."""
-        return [(number, x) for number, x in enumerate(self.buffers) if x.sender != x.receiver]
 
     def drawn_rows(self, party: int) -> int:
         """Of keystream, for its random values and the keys of its checks, however often it uses each."""
@@ -82,7 +79,8 @@ def compile_script(values: Sequence[Recorded], groups: Sequence[Sequence[int]], 
         turn: Stage(code, [number for (number,) in inputs.tolist()], outputs[turn])
         for turn, code, inputs in zip(sorted(outputs), made[::2], made[1::2], strict=True)
     }
-    return Compiled(buffers, stages, used, word_bits)
+    messages = [(number, x) for number, x in enumerate(buffers) if x.sender != x.receiver]
+    return Compiled(buffers, messages, stages, used, word_bits)
 
 
 def _tensor(numbers: Iterable[int]) -> Tensor:

@@ -5,6 +5,7 @@ takes a row for each of its bits. Buffers are tensors: int32 or int64 with a wor
 holding rows. An instruction is eight int32: opcode, target, a, b, c, d, e, f.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import torch
@@ -52,7 +53,7 @@ def row_bytes(elements: int, word_bits: int) -> int:
 
 def run_stage(
     program: Tensor,
-    inputs: list[Tensor],
+    inputs: Sequence[Tensor],
     round_keys: Tensor,
     nonce: int,
     elements: int,

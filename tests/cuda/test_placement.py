@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from contextlib import nullcontext
-from functools import cache
 from unittest.mock import Mock
 
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from secinfer import Garbled, Quad, Trio
@@ -18,6 +17,7 @@ from secinfer.backends.garbled.owners import Decoder
 from secinfer.backends.garbled.residues import labels
 from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
+from secinfer.backends.mpc.compiling import part_of
 from secinfer.backends.mpc.quad.protocol import QuadProtocol
 from secinfer.net.links import Links
 from secinfer.ops import queue
@@ -27,8 +27,11 @@ from tests.conformance.plans import CASES, RINGS, Sketch
 
 CARD = torch.device("cuda", 0)
 
-# Programs compiled here are fake too, so keep them out of the real cache.
-compile_for_fakes = cache(party._compile.__wrapped__)
+
+def real_part_of(*arguments):
+    """Programs are real, also among fake tensors."""
+    with _disable_current_modes():
+        return part_of(*arguments)
 
 
 class Void(Links):
@@ -75,7 +78,7 @@ def test_products_and_circuits_run_on_the_card(monkeypatch, case, ring, backend,
     for function in ("Stream", "Event", "synchronize"):
         monkeypatch.setattr(torch.cuda, function, Mock())
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(party, "_compile", compile_for_fakes)
+    monkeypatch.setattr(party, "part_of", real_part_of)
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     sketch = Sketch()
     plan = CASES[case](sketch, RINGS[ring])

@@ -49,6 +49,10 @@ def flipped(message, position):
     return copy
 
 
+def xor_of(tensors):
+    return reduce(xor, torch.cat(tensors).split(1))
+
+
 def at_message(number, change):
     """A cheat that sends `change(message)` in place of one message."""
     numbers = itertools.count()
@@ -133,7 +137,7 @@ def test_a_server_cannot_change_its_part_of_a_seed_once_it_has_committed(monkeyp
 
     def to_another_part(group, member, part):
         cheats = threading.current_thread().name == "server1" and member == P1
-        return commitment(group, member, part ^ 1 if cheats else part)
+        return commitment(group, member, part[::-1] if cheats else part)
 
     monkeypatch.setattr(quad, "_commitment", to_another_part)
     outcomes = cluster.attempt(model[2])
@@ -148,7 +152,7 @@ def test_a_server_cannot_commit_to_another_part_for_one_peer(monkeypatch, model,
         if links.name == "server1" and len(sends[P2]) == len(
             [g for g in protocol.groups if {P1, P2} <= {*g}]
         ):
-            sends = {**sends, P2: [commitment ^ 1 for commitment in sends[P2]]}
+            sends = {**sends, P2: [commitment[::-1] for commitment in sends[P2]]}
         return swap(protocol, links, sends, offline=offline)
 
     monkeypatch.setattr(quad.QuadProtocol, "_swap", equivocate)
@@ -165,13 +169,13 @@ def test_a_server_that_learns_the_verdict_early_cannot_mend_it(monkeypatch, mode
             return verify(protocol, links, round_keys, digests)
         keys = dict(zip(protocol.groups_of(P1), round_keys, strict=True))
         pads = {j: quad.aes.keystream(keys[quad.WITHOUT[j]], 0, 32).view(torch.int64) for j in (0, 2, 3)}
-        sums = {j: quad._xor([pad[:j], pad[j + 1 :]]) for j, pad in pads.items()}
+        sums = {j: xor_of([pad[:j], pad[j + 1 :]]) for j, pad in pads.items()}
         links.send("server0", torch.zeros(1, dtype=torch.int64))
         for j in pads:
             links.receive(Quad.servers[j], (1,), torch.int64)
         answer = links.receive("server0", (5,), torch.int64)
         mended = answer[:4].clone()
-        mended[P1] = quad._xor([answer, *sums.values()])
+        mended[P1] = xor_of([answer, *sums.values()])
         for j in (2, 3):
             links.send(Quad.servers[j], mended[P1 : P1 + 1])
             links.send(Quad.servers[j], torch.cat([mended, sums[j]]))

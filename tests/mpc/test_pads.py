@@ -148,7 +148,7 @@ def test_two_others_check_each_of_quads_messages_under_a_key_of_their_own(layer)
         for instruction in stage.code.tolist()
         if instruction[0] == Opcode.DIGEST
     )
-    assert sum(value.message.bits for value in sent) == sum(buffer.kind for _, buffer in stages.messages())
+    assert sum(value.message.bits for value in sent) == sum(buffer.kind for _, buffer in stages.messages)
 
 
 def added_messages(value):

@@ -47,7 +47,7 @@ class Call(NamedTuple):
 def outline(protocol: Protocol, layer: Layer) -> Outline:
     script, parties = compiled(protocol, layer), range(len(protocol.servers))
     return Outline(
-        [message for _, message in script.messages()],
+        [message for _, message in script.messages],
         Counter(buffer.sender for buffer in script.buffers if buffer.kind < 0),
         {party: script.drawn_rows(party) for party in parties},
     )
@@ -170,9 +170,11 @@ class _Rehearsal(Party):
         result = torch.empty_like(arguments[0], dtype=layer.result.ring)
         return [result] * outline(self._protocol, layer).results[P1]
 
-    def digest(self, alarms: Sequence[Tensor], so_far: Tensor) -> Tensor:
+    def watch(self, alarms: Sequence[Tensor]) -> None:
         self.calls[-1] = self.calls[-1]._replace(alarms=bool(alarms))
-        return so_far
+
+    def range_digest(self, samples: int) -> Tensor:
+        return torch.empty(samples, dtype=torch.int64)
 
 
 class _RehearsedSteps(Steps):

@@ -12,9 +12,8 @@ bilinear map to its own two FACTOR shares, they hold a parabola whose leading co
 is a SUM: three points give the product, and the fourth checks them. P0's share never depends on a secret.
 """
 
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import TypeAlias
+from enum import IntEnum, auto
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -43,7 +42,7 @@ KNOWERS = (P1, P2)
 _ONE = (0, 1, 1, 2)  # each party's FACTOR share of 1
 
 
-class Form(Enum):
+class Form(IntEnum):
     """Every form is linear, so sums, moves and maps by public weights are local."""
 
     MASKED = auto()  # ready for Boolean circuits
@@ -51,8 +50,7 @@ class Form(Enum):
     SUM = auto()  # as a product comes out
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     """The shares are right modulo 2^bits. Messages carry no more bits than that."""
 
     form: Form
@@ -67,9 +65,9 @@ class Format:
         return ring_for(self.product_bits)
 
 
-def summand(x: Tensor, form: Form, party: int) -> Tensor:
-    """The party's SUM share of the same value. P3 cannot make one from a MASKED share."""
-    return x * _ONE[party] if form is Form.FACTOR and _ONE[party] != 1 else x
+def conversion(given: Form, wanted: Form, party: int) -> int:
+    """What turns the party's share into the same form, or into a SUM. P3 cannot make a MASKED one a SUM."""
+    return _ONE[party] if (given, wanted) == (Form.FACTOR, Form.SUM) else 1
 
 
 def public_share(x: Tensor, form: Form, party: int) -> Tensor:

@@ -5,7 +5,7 @@ Each layer is a small public description, so that equal layers share one compile
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from itertools import islice
 
 import numpy as np
@@ -21,7 +21,7 @@ from secinfer.crypto.parameters import DIGEST_BITS
 BIT = Format(Form.MASKED, 1)
 
 
-class Adder(Enum):
+class Adder(StrEnum):
     RIPPLE = "ripple"
     PREFIX = "prefix"
 

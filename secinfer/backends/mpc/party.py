@@ -1,8 +1,10 @@
 """One server's keys and links for one pass over a plan."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import xor
 
+import torch
 from torch import Tensor
 
 from secinfer.backends.mpc.compiling import part_of
@@ -33,6 +35,7 @@ class Party:
         self.digests: list[Tensor] = []  # of its checks on the others
         self._protocol, self._queue = protocol, queue
         self._on_cpu = _Site(links, round_keys)
+        self._hashes: list[Tensor] = []
         self._nonce = 0
 
     def run(self, layer: Layer, *arguments: Tensor) -> list[Tensor]:
@@ -43,14 +46,16 @@ class Party:
         self.digests += digests
         return results
 
-    def digest(self, alarms: Sequence[Tensor], so_far: Tensor) -> Tensor:
-        """Fold a layer's alarms into each sample's digest, under a key that the client never sees."""
+    def watch(self, alarms: Sequence[Tensor]) -> None:
+        """Hash each sample's part of a layer's alarms, under a key that the client never sees."""
         nonce = self._next_nonce()
-        if not alarms:  # as at Trio's dealer
-            return so_far
-        (words,) = alarms  # under one nonce, two equal alarms would cancel
-        (digests,) = self._queue.download([aes.digest(words, self._site(words).range_keys, nonce)])
-        return so_far ^ digests
+        if alarms:  # Trio's dealer has none
+            (words,) = alarms  # under one nonce, two equal alarms would cancel
+            self._hashes.append(aes.digest(words, self._site(words).range_keys, nonce))
+
+    def range_digest(self, samples: int) -> Tensor:
+        """For each sample, of all the alarms that it has watched."""
+        return reduce(xor, self._queue.download(self._hashes), torch.zeros(samples, dtype=torch.int64))
 
     def add_public(self, masked: Tensor, constant: Tensor) -> Tensor:
         return masked + public_share(constant, Form.MASKED, self.number)

@@ -5,20 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from secinfer.backends.mpc.formats import Form, Format, is_local, opened_bits
-from secinfer.backends.mpc.layers import (
-    BIT,
-    Adder,
-    Admit,
-    Convert,
-    KeyBitRescale,
-    Larger,
-    Release,
-    RescaleLayer,
-    Sign,
-    Table,
-    Verdict,
-)
+from secinfer.backends.mpc.formats import Form, Format
+from secinfer.backends.mpc.layers import BIT, Adder, Convert, Larger, Release, Verdict
 from secinfer.backends.mpc.party import Party
 from secinfer.backends.mpc.setting import Setting
 from secinfer.crypto.parameters import DIGEST_BITS
@@ -26,6 +14,8 @@ from secinfer.net.meter import END
 from secinfer.ops.queue import Queue
 from secinfer.ops.ring import gather_terms
 from secinfer.plan.program import Argmax, Input, Lookup, Max, NotNegative, Rescale
+
+_VERDICT = Verdict(Adder.PREFIX, Format(Form.SUM, DIGEST_BITS), BIT)
 
 
 class Steps:
@@ -46,7 +36,7 @@ class Steps:
         self._setting, self._plan, self._formats = setting, setting.plan, setting.formats
         self._party, self._local, self._queue, self._batch = party, local, queue, batch
         self._shares = dict(enumerate(inputs))
-        self._digest = torch.zeros(len(inputs[0]), dtype=torch.int64)
+        self._samples = inputs[0].shape[0]
 
     def run(self, enter: Callable[[int], None] = lambda at: None) -> Tensor:
         """MASKED shares of the outputs and the range bit, as int64 [samples, all their sizes]."""
@@ -60,15 +50,16 @@ class Steps:
 
     def _evaluate(self, at: int) -> Tensor:
         step, wanted = self._plan.steps[at], self._formats[at]
-        if is_local(step):
+        if self._setting.local[at]:
             return self._local(at, [self._queue.upload(self._shares[source]) for source in step.sources])
         match step:
-            case Input():
-                return self._admit(at, step, wanted)
             case Rescale():
-                return self._rescale(step, wanted)
+                return self._checked(at, step.sources[0])
+            case Input():
+                return self._checked(at, at) if self._setting.protocol.verified else self._shares[at]
             case NotNegative() | Lookup():
-                return self._function(step, wanted)
+                layer = self._setting.layer(at, self._batch)
+                return torch.cat(self._party.run(layer, self._operand(step.sources[0])), dim=1)
             case Max():
                 bits = self._plan.steps[step.sources[0]].bits + 1
                 largest = self._tournament(self._candidates(step, bits), bits)
@@ -83,34 +74,11 @@ class Steps:
     def _adder(self, x: Tensor) -> Adder:
         return self._setting.adder_for(x.numel() // x.shape[0] * self._batch)
 
-    def _admit(self, at: int, step: Input, wanted: Format) -> Tensor:
-        if not self._setting.protocol.verified:
-            return self._shares[at]
-        x = self._operand(at)
-        layer = Admit(self._adder(x), self._setting.input_formats[at], wanted, step.low, step.bits)
-        y, *alarms = self._party.run(layer, x)
-        self._digest = self._party.digest(alarms, self._digest)
+    def _checked(self, at: int, source: int) -> Tensor:
+        """The result of a step's script, which may also give alarms."""
+        y, *alarms = self._party.run(self._setting.layer(at, self._batch), self._operand(source))
+        self._party.watch(alarms)
         return y
-
-    def _rescale(self, step: Rescale, wanted: Format) -> Tensor:
-        (source,) = step.sources
-        x, given = self._operand(source), Format(self._formats[source].form, opened_bits(step))
-        fields = self._adder(x), given, wanted, step.shift, step.kept, step.width, step.rectify
-        y, *alarms = self._party.run(
-            KeyBitRescale(*fields, step.blur) if step.random else RescaleLayer(*fields), x
-        )
-        if step.checked:
-            self._digest = self._party.digest(alarms, self._digest)
-        return y
-
-    def _function(self, step: NotNegative | Lookup, wanted: Format) -> Tensor:
-        (at,) = step.sources
-        x, source = self._operand(at), self._plan.steps[at]
-        fields = self._adder(x), Format(self._formats[at].form, source.bits), wanted
-        if isinstance(step, NotNegative):
-            return self._party.run(Sign(*fields), x)[0]
-        functions = tuple(map(tuple, step.table.tolist()))
-        return torch.cat(self._party.run(Table(*fields, source.low, functions), x), dim=1)
 
     def _argmax(self, step: Argmax, wanted: Format) -> Tensor:
         """Labels ride below the values, where they break ties and follow the winner at no cost."""
@@ -145,8 +113,7 @@ class Steps:
         """The outputs and the range bit, to reveal. An output is zeroed first if the bit says it is wrong."""
         guards: list[Tensor] = []
         if self._setting.checked:
-            digest = Format(Form.SUM, DIGEST_BITS)
-            guards = self._party.run(Verdict(Adder.PREFIX, digest, BIT), self._digest[:, None])
+            guards = self._party.run(_VERDICT, self._party.range_digest(self._samples)[:, None])
         released = []
         for output in self._plan.outputs:
             x, bits = self._operand(output), self._plan.steps[output].bits

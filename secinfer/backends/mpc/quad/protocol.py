@@ -1,9 +1,11 @@
 """Quad's seeds, weights and verification. SECURITY.md gives the argument."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -26,6 +28,9 @@ WITHOUT = tuple(tuple(other for other in ALL if other != party) for party in ALL
 _POINTS = (0, 1, -1, 2)  # where each party's FACTOR share lies on the line
 _SEEDED = (P1, P2, P3)
 _DIGEST_BYTES = DIGEST_BITS // 8
+
+Bytes: TypeAlias = bytes | memoryview
+"""Seeds and digests are plain bytes here, since a torch call on so few takes far longer than hashing them."""
 
 
 class QuadProtocol(Protocol):
@@ -70,8 +75,10 @@ class QuadProtocol(Protocol):
     def weight_check(self, held: Weights, party: int, *, public: bool) -> Callable[[Links], None]:
         """A dealing that did not fit together would abort calls, or not, according to their inputs."""
         seeds = {} if public else {_seed_name(other): other for other in _SEEDED if other != party}
-        common = {WITHOUT[other]: [held[name]] for name, other in seeds.items()}
-        rest = _fingerprint([held[name] for name in sorted(held) if name not in seeds])
+        common: dict[Group, list[Bytes]] = {
+            WITHOUT[other]: [_memory(held[name])] for name, other in seeds.items()
+        }
+        rest = _fingerprint(_memory(held[name]) for name in sorted(held) if name not in seeds)
         common[ALL if public else WITHOUT[P0]] = [rest]
         return partial(self._compare, common=common, what="shares of the weights", offline=True)
 
@@ -80,7 +87,7 @@ class QuadProtocol(Protocol):
         party = self.servers.index(links.name)
         groups = self.groups_of(party)
         common = {peer: [group for group in groups if peer in group] for peer in WITHOUT[party]}
-        parts = {(group, party): fresh_seed() for group in groups}
+        parts = {(group, party): os.urandom(SEED_BYTES) for group in groups}
         commitments = {key: _commitment(*key, part) for key, part in parts.items()}
 
         sends = {peer: [commitments[group, party] for group in common[peer]] for peer in common}
@@ -95,11 +102,12 @@ class QuadProtocol(Protocol):
         sends = {peer: [echoes[peer], *(parts[group, party] for group in common[peer])] for peer in common}
         for peer, (echo, *heard) in self._swap(links, sends, offline=True).items():
             opened = {(group, peer): part for group, part in zip(common[peer], heard, strict=True)}
-            kept = all(torch.equal(_commitment(*key, part), commitments[key]) for key, part in opened.items())
-            if not (kept and torch.equal(echo, echoes[peer])):
+            kept = all(_commitment(*key, part) == commitments[key] for key, part in opened.items())
+            if not (kept and echo == echoes[peer]):
                 raise ProtocolAbort(f"its seeds do not agree with {self.servers[peer]}'s")
             parts |= opened
-        return [_fingerprint([parts[group, member] for member in group])[:SEED_BYTES] for group in groups]
+        seeds = (_fingerprint([parts[group, member] for member in group]) for group in groups)
+        return [_tensor(seed[:SEED_BYTES]) for seed in seeds]
 
     def agreement_traffic(self) -> list[list[Transfer]]:
         commitments, parts = (
@@ -109,7 +117,7 @@ class QuadProtocol(Protocol):
         return [commitments, parts + self.confirmation_traffic(ALL, offline=True)[0]]
 
     def confirm(self, links: Links, group: Group, tensors: Sequence[Tensor], *, offline: bool) -> None:
-        self._compare(links, {group: tensors}, "shares from the client", offline=offline)
+        self._compare(links, {group: [*map(_memory, tensors)]}, "shares from the client", offline=offline)
 
     def confirmation_traffic(self, group: Group, *, offline: bool) -> list[list[Transfer]]:
         return [[Transfer(*pair, FINGERPRINT_BYTES, offline) for pair in self._pairs(group)]]
@@ -122,20 +130,25 @@ class QuadProtocol(Protocol):
         """
         party = self.servers.index(links.name)
         peers, keys = WITHOUT[party], dict(zip(self.groups_of(party), round_keys, strict=True))
-        # pads[j][i] is kept from party j, and hides party i's digest.
+        # Word i of pads[j] is kept from party j, and hides party i's digest.
         pads = {
-            j: aes.keystream(keys[WITHOUT[j]], 0, len(ALL) * _DIGEST_BYTES).view(torch.int64) for j in peers
+            j: bytes(_memory(aes.keystream(keys[WITHOUT[j]], 0, len(ALL) * _DIGEST_BYTES))) for j in peers
         }
-        masked = {party: _xor([*digests, *(pads[j][party : party + 1] for j in peers)])}
+        own = slice(party * _DIGEST_BYTES, (party + 1) * _DIGEST_BYTES)
+        masked = {
+            party: _xor(
+                [_memory(torch.cat(list(digests))) if digests else b"", *(pads[j][own] for j in peers)]
+            )
+        }
         for peer, (word,) in self._swap(links, {j: [masked[party]] for j in peers}, offline=False).items():
             masked[peer] = word
 
-        published = torch.cat([masked[i] for i in ALL])
-        sums = {j: _xor([pads[j][:j], pads[j][j + 1 :]]) for j in peers}
+        published = b"".join(masked[i] for i in ALL)
+        sums = {j: _xor([pads[j][: j * _DIGEST_BYTES], pads[j][(j + 1) * _DIGEST_BYTES :]]) for j in peers}
         answers = self._swap(links, {j: [published, sums[j]] for j in peers}, offline=False).values()
         _, lacking = next(iter(answers))
-        consistent = all(torch.equal(echo, published) and torch.equal(pad, lacking) for echo, pad in answers)
-        if not consistent or _xor([published, lacking, *sums.values()]).item():
+        consistent = all(answer == [published, lacking] for answer in answers)
+        if not consistent or any(_xor([published, lacking, *sums.values()])):
             raise ProtocolAbort("the servers' checks on each other failed, so one of them has deviated")
 
     def verification_traffic(self) -> list[list[Transfer]]:
@@ -145,50 +158,53 @@ class QuadProtocol(Protocol):
         ]
 
     def _swap(
-        self, links: Links, sends: Mapping[int, Sequence[Tensor]], *, offline: bool
-    ) -> dict[int, list[Tensor]]:
-        """Send each of those parties its flat tensors of one type, and hear the like from it."""
-        joined = {self.servers[peer]: torch.cat(list(tensors)) for peer, tensors in sends.items()}
+        self, links: Links, sends: Mapping[int, Sequence[bytes]], *, offline: bool
+    ) -> dict[int, list[bytes]]:
+        """Send each of those parties its strings, and hear as many of the same lengths from it."""
+        joined = {self.servers[peer]: _tensor(b"".join(strings)) for peer, strings in sends.items()}
         heard = links.exchange(joined, {name: x.nbytes for name, x in joined.items()}, offline=offline)
-        return {
-            peer: list(heard[self.servers[peer]].view(tensors[0].dtype).split([len(x) for x in tensors]))
-            for peer, tensors in sends.items()
-        }
+        readers = {peer: io.BytesIO(_memory(heard[self.servers[peer]])) for peer in sends}
+        return {peer: [readers[peer].read(len(x)) for x in strings] for peer, strings in sends.items()}
 
     def _compare(
-        self, links: Links, common: Mapping[Group, Sequence[Tensor]], what: str, *, offline: bool
+        self, links: Links, common: Mapping[Group, Sequence[Bytes]], what: str, *, offline: bool
     ) -> None:
         """Each pair compares a hash of all that both should hold, which tells neither anything new."""
         party = self.servers.index(links.name)
         shared = {
-            self.servers[peer]: [
-                x for group in sorted(common) if {party, peer} <= {*group} for x in common[group]
-            ]
+            peer: [x for group in sorted(common) if {party, peer} <= {*group} for x in common[group]]
             for peer in WITHOUT[party]
         }
-        prints = {name: _fingerprint(tensors) for name, tensors in shared.items() if tensors}
-        heard = links.exchange(prints, dict.fromkeys(prints, FINGERPRINT_BYTES), offline=offline)
-        for name, fingerprint in prints.items():
-            if not torch.equal(heard[name], fingerprint):
-                raise ProtocolAbort(f"its {what} do not agree with {name}'s")
+        prints = {peer: [_fingerprint(strings)] for peer, strings in shared.items() if strings}
+        for peer, heard in self._swap(links, prints, offline=offline).items():
+            if heard != prints[peer]:
+                raise ProtocolAbort(f"its {what} do not agree with {self.servers[peer]}'s")
 
 
 def _seed_name(lacking: int) -> str:
     return f"seed{lacking}"
 
 
-def _commitment(group: Group, member: int, part: Tensor) -> Tensor:
-    return _fingerprint([torch.tensor([member, len(group), *group], dtype=torch.uint8), part])
+def _commitment(group: Group, member: int, part: bytes) -> bytes:
+    return _fingerprint([bytes([member, len(group), *group]), part])
 
 
-def _fingerprint(tensors: Sequence[Tensor]) -> Tensor:
-    """SHA-256 of tensors whose sizes are public."""
+def _fingerprint(strings: Iterable[Bytes]) -> bytes:
+    """SHA-256 of strings whose lengths are public."""
     hasher = hashlib.sha256()
-    for x in tensors:
-        hasher.update(x.numpy().data)
-    return torch.frombuffer(bytearray(hasher.digest()), dtype=torch.uint8)
+    for string in strings:
+        hasher.update(string)
+    return hasher.digest()
 
 
-def _xor(words: Sequence[Tensor]) -> Tensor:
-    """Of every word of every tensor, as one word."""
-    return torch.from_numpy(np.bitwise_xor.reduce(torch.cat(list(words)).numpy(), keepdims=True))
+def _xor(strings: Sequence[Bytes]) -> bytes:
+    """Of every word of every string, as one word."""
+    return np.bitwise_xor.reduce(np.frombuffer(b"".join(strings), np.uint64), keepdims=True).tobytes()
+
+
+def _memory(x: Tensor) -> memoryview:
+    return x.numpy().data
+
+
+def _tensor(string: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(string), dtype=torch.uint8)
