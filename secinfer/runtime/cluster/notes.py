@@ -15,7 +15,7 @@ from secinfer.plan.program import Plan
 from secinfer.runtime.failure import LONGEST_REASON, is_out_of_memory
 from secinfer.runtime.saved.model import LONGEST_MANIFEST
 
-VERSION = 1
+VERSION = 2
 """Of these notes, of every backend's messages, and of prepared material."""
 
 LONGEST_GREETING = 4096  # bytes
