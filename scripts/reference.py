@@ -22,9 +22,13 @@ _INTRODUCTION = """\
 
 These are all the public names, with the text that `help` shows. [Usage](usage.md) is the place to start, and
 `secinfer --help` describes [the command](deployment.md)."""
-_SECTION = re.compile(r"^(Args|Raises):\n((?: {4}.*\n?)+)", re.MULTILINE)
+_COLUMNS = {
+    "Args": "| argument | meaning |",
+    "Attributes": "| attribute | meaning |",
+    "Raises": "| raises | if |",
+}
+_SECTION = re.compile(rf"^({'|'.join(_COLUMNS)}):\n((?: {{4}}.*\n?)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
-_COLUMNS = {"Args": "| argument | meaning |", "Raises": "| raises | if |"}
 _OPTIONS = (Backend, Quantization)  # users only make these; their methods are for the compiler
 
 
@@ -108,6 +112,10 @@ def _table(section: re.Match[str]) -> str:
     return "\n".join([_COLUMNS[section[1]], "| --- | --- |", *rows, ""])
 
 
+def _sentences(section: re.Match[str]) -> str:
+    return "".join(f"<br>`{name}`: {text}" for name, text in _ENTRY.findall(section[2]))
+
+
 def _methods(kind: type) -> Iterator[str]:
     """Those with a docstring. Static ones are how secinfer itself makes the object."""
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("secinfer")]
@@ -121,6 +129,7 @@ def _methods(kind: type) -> Iterator[str]:
 
 
 def _cell(text: str) -> str:
+    text = _SECTION.sub(_sentences, inspect.cleandoc(text))
     return " ".join(text.split()).replace("|", "\\|")
 
 
