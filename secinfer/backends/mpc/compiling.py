@@ -1,8 +1,6 @@
 """From a layer to each party's part in it. Parties that share a process share this work."""
 
 import gc
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,8 +11,9 @@ from secinfer.backends.mpc.script.part import Part
 from secinfer.backends.mpc.script.values import Script
 from secinfer.backends.mpc.shares import Shares
 from secinfer.ops.script import Compiled, compile_script
+from secinfer.ops.threads import ProcessLock
 
-_LOCKS: dict[int, threading.Lock] = {}  # by process, since a holder does not come through a fork
+_lock = ProcessLock()
 _MOST_KEPT = 4096
 
 
@@ -26,7 +25,7 @@ def write(protocol: Protocol, layer: Layer) -> Script:
 
 def compiled(protocol: Protocol, layer: Layer) -> Compiled:
     # Without the lock, every party and lane would write the same script at the same time.
-    with _LOCKS.setdefault(os.getpid(), threading.Lock()):
+    with _lock():
         return _compiled(protocol, layer)
 
 
