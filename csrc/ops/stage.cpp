@@ -15,7 +15,7 @@ std::vector<Tensor> stage(const Tensor& program, const std::vector<Tensor>& inpu
   const StageJob& job = call.job;
   const InstructionSet& set = instruction_set();
   std::atomic<uint64_t> digest = 0;
-  in_parallel(job.tiles, 30 * job.length, [&](Span part) {
+  in_parallel(job.tiles, 70 * job.length, [&](Span part) {
     StageScratch scratch{
         set.crypto.keystream, set.crypto.carryless_dot, thread_scratch(job.register_rows * kRowBytes), {}};
     set.ring(call.word_bytes).run_stage(job, part, scratch);

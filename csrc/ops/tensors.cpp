@@ -1,12 +1,22 @@
 #include "ops/tensors.h"
 
+#include <new>
+
 #include "ops/pages.h"
 
 namespace secinfer {
 
 Tensor allocate(const std::vector<int64_t>& shape, ScalarType type) {
-  Tensor tensor =
-      torch::stable::empty(shape, type, std::nullopt, torch::stable::Device(torch::stable::DeviceType::CPU));
+  // torch::stable::empty would look its op up by name and box its arguments, which a small stage feels.
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis > 1; --axis)
+    strides[axis - 2] = strides[axis - 1] * std::max<int64_t>(shape[axis - 1], 1);
+  const auto dtype = torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(), dtype,
+                               aoti_torch_device_type_cpu(), -1, &handle) != AOTI_TORCH_SUCCESS)
+    throw std::bad_alloc();
+  Tensor tensor(handle);
   prefer_huge_pages(tensor.data_ptr(), tensor.numel() * static_cast<int64_t>(tensor.element_size()));
   return tensor;
 }
