@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from time import perf_counter
 from typing import Generic, TypeAlias, TypeVar
 
 import torch
@@ -148,6 +149,7 @@ class _Renamed(Links):
         super().__init__(role)
         self._links, self._hosts = links, hosts
         self._exchanging = False
+        self.fellows = threading.Barrier(1)
 
     def exchange(
         self, sends: Mapping[str, Tensor], receives: Mapping[str, int], *, offline: bool = False
@@ -161,6 +163,11 @@ class _Renamed(Links):
         )
         self._exchanging = False
         return {role: messages[hosts[role]] for role in receives}
+
+    def muster(self) -> None:
+        began = perf_counter()
+        self.fellows.wait()
+        self._links.meter.waited += perf_counter() - began
 
     def enter(self, step: int) -> None:
         self._links.enter(step)
@@ -225,8 +232,10 @@ class _Conversations(Generic[Role]):
         outcomes: dict[int, Outcome] = {}
         errors: list[BaseException] = []
         cores = -(-torch.get_num_threads() // min(len(jobs), _COMPUTING))
+        fellows = threading.Barrier(len(jobs))
 
         def work(lane: int) -> None:
+            self._views[lane].fellows = fellows
             try:
                 limit_own_threads(cores)
                 with (
@@ -237,6 +246,7 @@ class _Conversations(Generic[Role]):
                     outcomes[lane] = jobs[lane]()
             except BaseException as error:
                 errors.append(self._views[lane].name_hosts(error))
+                fellows.abort()
                 self._channels[lane].interrupt()
 
         name = threading.current_thread().name

@@ -52,6 +52,9 @@ class Links(ABC):
         """Of a channel: make it and its fellows raise PeerLost. Any thread may call this."""
         raise NotImplementedError
 
+    def muster(self) -> None:  # noqa: B027
+        """Wait until the party's other lanes, if it has any, have come this far too."""
+
     def send(self, peer: str, tensor: Tensor, *, offline: bool = False) -> None:
         self.exchange({peer: tensor}, {}, offline=offline)
 

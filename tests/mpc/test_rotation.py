@@ -1,6 +1,8 @@
 """Roles that rotate among the servers."""
 
 import itertools
+import threading
+import time
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -9,6 +11,8 @@ import pytest
 import torch
 
 from secinfer import LinkError, Network, ProtocolAbort, Quad, Trio
+from secinfer.backends.mpc.party import Party
+from secinfer.backends.mpc.trio.protocol import TrioProtocol
 from secinfer.net.channels import Channel
 from secinfer.net.memory import MemoryLinks
 from secinfer.plan.simulator import Simulator
@@ -92,6 +96,27 @@ def test_prepared_samples_serve_in_any_grouping(kind, launch):
         assert result.outputs[0].any()
         assert (run.offline.bytes > 0) == unprepared
     session.close()
+
+
+def test_no_lane_deals_until_its_server_has_agreed_on_every_lanes_seeds(monkeypatch):
+    events, agree, run = [], TrioProtocol.agree, Party.run
+
+    def slow_agree(protocol, links):
+        seeds, name = agree(protocol, links), threading.current_thread().name
+        time.sleep(0.05 * name.endswith("lane1"))
+        events.append((name, "agreed"))
+        return seeds
+
+    def noted_run(*arguments):
+        events.append((threading.current_thread().name, "ran"))
+        return run(*arguments)
+
+    monkeypatch.setattr(TrioProtocol, "agree", slow_agree)
+    monkeypatch.setattr(Party, "run", noted_run)
+    sketch, plan = block()
+    with closing(Session(Trio(lanes=2))) as session:
+        session.run(plan, sketch.weights, sketch.samples(2))
+    assert [event for name, event in events if "server0" in name][:3] == ["agreed", "agreed", "ran"]
 
 
 def test_roles_rotate_by_default_only_where_bandwidth_is_short():

@@ -56,14 +56,14 @@ class MpcServer(Server):
             self._infer_prepared(prepared)
             return
         seeds = self._receive_seeds(1)
-        keys = _expand(self._protocol.agree(self._links))[None]
+        keys = _expand(self._agree())[None]
         released, digests = self._pass(self._links, keys, seeds, samples, samples)
         self._finish(keys, released, digests, offline=self._party == P0 and not self._protocol.verified)
 
     def prepare(self, samples: int) -> list[Material]:
         """Each sample gets seeds of its own. P0 does all its work, and the others keep what it sends."""
         input_seeds = self._receive_seeds(samples)
-        generators = [Generator(seed) for seed in self._protocol.agree(self._links)]
+        generators = [Generator(seed) for seed in self._agree()]
         drawn = torch.stack(
             [generator.uniform((samples, SEED_BYTES), torch.uint8) for generator in generators], 1
         )
@@ -101,6 +101,12 @@ class MpcServer(Server):
             return torch.empty(count, 0, dtype=torch.uint8)
         seeds = self._links.receive(CLIENT, (count, SEED_BYTES), torch.uint8)
         self._protocol.confirm(self._links, self._setting.dealers, [seeds], offline=True)
+        return seeds
+
+    def _agree(self) -> list[Tensor]:
+        """A dealer fills its links at once. No other lane's seeds are to queue behind that."""
+        seeds = self._protocol.agree(self._links)
+        self._links.muster()
         return seeds
 
     def _pass(
