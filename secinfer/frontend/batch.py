@@ -18,7 +18,7 @@ from secinfer.frontend.lowerings.registry import Arguments, Kind, aten
 from secinfer.frontend.signature import BatchAxis
 
 # Arguments in which the batch size only says how long an axis is.
-_SHAPE_ARGUMENTS = ("size", "repeats")
+_SHAPE_ARGUMENTS = ("size", "sizes", "shape", "repeats")
 
 
 class _UnprovenError(Exception):

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import copy
+import gc
 import io
 import logging
 import warnings
@@ -20,6 +21,7 @@ from torch.utils._pytree import tree_flatten
 from secinfer.errors import RangeError, UnsupportedModelError
 from secinfer.frontend.decompose import Substitutes, decomposed
 from secinfer.frontend.exported import Exported
+from secinfer.frontend.functional import functional
 from secinfer.frontend.locate import Locator
 from secinfer.frontend.reads import ValueReads
 from secinfer.frontend.signature import CONSTANT_TYPES, Structure
@@ -126,10 +128,10 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
     batch = Dim("batch", min=2)  # a named Dim makes export fail on any further condition on its size
     dynamic = tuple({slot.batch.axis: batch} if slot.batch else None for slot in arguments.slots)
     try:
-        with _quiet(), preserve_node_meta():
+        with _quiet(), _collector_paused(), preserve_node_meta():
             program = torch.export.export(flat, (tuple(tensors),), dynamic_shapes=(dynamic,), strict=False)
             literals = Exported(program).literals()
-            program = decomposed(program.run_decompositions({}))
+            program = decomposed(functional(program))
     except Exception as error:
         where = locator.of_error(error).where
         summary = str(error).strip().partition("\n")[0]
@@ -172,6 +174,18 @@ def _symbolic_len() -> Iterator[None]:
         yield
     finally:
         builtins.len = plain_len
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Export makes many objects that last, and Python would search them for garbage again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

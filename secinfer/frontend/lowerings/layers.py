@@ -50,6 +50,13 @@ def batch_norm(
     return (affine.add(builder, scaled, along_channels(shift)),)
 
 
+@lowers(aten.batch_norm, acts_on=no_axis)
+def whole_batch_norm(builder: Builder, *args: Any) -> View:
+    """In train mode it never comes here, since `functional` has torch take it apart."""
+    *operands, _training, momentum, epsilon, _cudnn = args
+    return batch_norm(builder, *operands, momentum=momentum, epsilon=epsilon)[0]
+
+
 @lowers(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional, acts_on=no_axis)
 def batch_norm_in_training(*_: Any) -> NoReturn:
     raise Refusal(

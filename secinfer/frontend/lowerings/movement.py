@@ -54,11 +54,13 @@ def _padded_axes(arguments: Arguments) -> Iterable[int]:
 
 
 _moves(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, kind=Kind.RESHAPE)
+_moves(aten.reshape, aten.flatten.using_ints, aten.unflatten.int, kind=Kind.RESHAPE)
+_moves(aten.movedim, aten.numpy_T, aten.mT, acts_on=no_axis)
 _moves(aten.permute, aten.transpose.int, aten.t, aten.expand, aten.repeat, acts_on=no_axis)
 _moves(aten.stack, aten.hstack, aten.vstack, aten.dstack, aten.tile, acts_on=no_axis)
 _moves(aten.slice.Tensor, aten.slice_scatter, acts_on=_sliced_axis)
 _moves(aten.select_scatter, acts_on=_replaced_axis)
-_moves(aten.select.int, aten.split.Tensor, aten.split_with_sizes, aten.unbind.int)
+_moves(aten.select.int, aten.split.Tensor, aten.split_with_sizes, aten.chunk, aten.unbind.int)
 _moves(aten.cat, aten.concat, aten.concatenate, aten.flip, aten.roll, aten.rot90)
 _moves(aten.unfold, aten.diagonal, aten.repeat_interleave.self_int)
 _moves(aten.reflection_pad1d, aten.replication_pad1d, acts_on=last_axes(1))
@@ -69,7 +71,8 @@ _moves(aten.pixel_shuffle, aten.pixel_unshuffle, acts_on=last_axes(3))
 _moves(aten.channel_shuffle, acts_on=lambda _: (1,))
 
 
-@lowers(aten.alias, aten.clone, aten.detach, aten._to_copy, aten.type_as, acts_on=no_axis)
+@lowers(aten.alias, aten.clone, aten.contiguous, aten.detach, acts_on=no_axis)
+@lowers(aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten._to_copy, aten.type_as, acts_on=no_axis)
 def same(builder: Builder, view: View | Tensor, *_: Any, **options: Any) -> View | Tensor:
     return view
 

@@ -1,0 +1,75 @@
+"""Rids an exported program of changes in place.
+
+torch does that by tracing the program again, which takes several times as long as the export. Most models
+change only values that nothing else reads, and there it is enough to rename the operations.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from secinfer.frontend.exported import named_arguments, schema_of, tags_of
+from secinfer.frontend.lowerings import lowering_of
+from secinfer.frontend.lowerings.registry import Kind, aten
+
+_DROPOUTS = (aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_)
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """The program is used up."""
+    calls = [node for node in program.graph.nodes if node.op == "call_function"]
+    for node in calls:
+        if getattr(node.target, "overloadpacket", None) in _DROPOUTS and not _is_training(node):
+            node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+        elif (renamed := _out_of_place(node)) and _reads_last(node):
+            node.target = renamed
+    return program if all(map(_is_plain, calls)) else program.run_decompositions({})
+
+
+def _out_of_place(node: fx.Node) -> Any:
+    """The twin of an elementwise operation that works in place."""
+    if node.target is aten.detach_.default:  # torch.tensor() ends in it
+        return aten.detach.default
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
+        return None
+    _, name, overload = str(node.target).split(".")
+    twin = getattr(getattr(aten, name[:-1], None), overload, None) if name.endswith("_") else None
+    lowering = lowering_of(twin)
+    return twin if lowering and lowering.kind in (Kind.ELEMENTWISE, Kind.LOGICAL) else None
+
+
+def _reads_last(node: fx.Node) -> bool:
+    """Whether the program made the memory of the node's first argument, and has no other use left for it."""
+    reader = node
+    while isinstance(source := reader.args[0], fx.Node) and _is_plain(source):
+        if any(user > node or _may_alias(user) for user in source.users if user is not reader):
+            return False
+        if not _may_alias(source):
+            return True
+        reader = source
+    return False
+
+
+def _may_alias(node: fx.Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return True
+    if node.target is aten.batch_norm.default:  # its tag is for the running statistics
+        return False
+    aliases = any(parameter.alias_info for parameter in schema_of(node))
+    return aliases or torch.Tag.maybe_aliasing_or_mutating in tags_of(node)
+
+
+def _is_training(node: fx.Node) -> bool:
+    return any(value for name, value in named_arguments(node).items() if name in ("train", "training"))
+
+
+def _is_plain(node: fx.Node) -> bool:
+    """Whether the node changes nothing, and gains nothing from torch's rewriting of views."""
+    if not isinstance(node.target, torch._ops.OpOverload):  # an item of a tuple, or arithmetic on sizes
+        return getattr(node.target, "__module__", None) == operator.getitem.__module__
+    if node.target._schema.is_mutable or _is_training(node):
+        return False
+    return not _may_alias(node) or lowering_of(node.target) is not None

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from tests.frontend.checks import assert_same, traced
+from tests.frontend.zoo import Model
+
+
+def test_a_usual_model_is_traced_only_once(monkeypatch):
+    def forward(m, x):
+        y = m.norm(m.conv(x)).relu_()
+        y += m.conv(y)
+        return m.drop(y.flatten(1).contiguous()).clamp_(0, 1).reshape(len(x), 2, -1).float()
+
+    monkeypatch.delattr(ExportedProgram, "run_decompositions")
+    layers = {"conv": nn.Conv2d(2, 2, 1), "norm": nn.BatchNorm2d(2), "drop": nn.Dropout(inplace=True)}
+    model, x = Model(forward, **layers).eval(), torch.randn(3, 2, 4, 4)
+    result = traced(model, x)
+    assert result.signature.batched
+    assert_same(result, model, x)
+
+
+def through_a_view(y):
+    y[:, :2].relu_()
+    return y
+
+
+def under_a_view(y):
+    view = y.flatten(1)[:, 1:]
+    y.relu_()
+    return view
+
+
+def through_one_of_two_views(y):
+    view = y[:, 1:]
+    y.chunk(2, 1)[0].mul_(3)
+    return view
+
+
+@pytest.mark.parametrize("change", [through_a_view, under_a_view, through_one_of_two_views])
+def test_a_change_in_place_reaches_every_view(change):
+    model, x = Model(lambda m, x: change(x * 2)), torch.randn(3, 4)
+    assert_same(traced(model, x), model, x)
