@@ -97,6 +97,10 @@ def row_major(shape: Sequence[int]) -> Tensor:
     return torch.arange(math.prod(shape)).view(tuple(shape))
 
 
+def _is_finite(weight: Tensor) -> bool:
+    return not weight.numel() or all(map(math.isfinite, (weight.amin(), weight.amax())))
+
+
 class Builder:
     """Collects nodes. Before lowering one of the model's operations, set its `origin` and `dtypes`."""
 
@@ -137,7 +141,7 @@ class Builder:
         from_labels = [source in self._label_nodes for source in sources]
         if any(from_labels) and not (role == "move" and all(from_labels)):
             raise Refusal("the indices of a maximum can be moved and returned, but not computed with")
-        if "weight" in fields and not fields["weight"].isfinite().all():
+        if "weight" in fields and not _is_finite(fields["weight"]):
             raise Refusal(NOT_FINITE)
         if kind is Argmax or any(from_labels):
             self._label_nodes.add(len(self._nodes))

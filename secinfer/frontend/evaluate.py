@@ -28,6 +28,7 @@ from secinfer.frontend.graph import (
     Softmax,
 )
 from secinfer.ops.geometry import Geometry
+from secinfer.ops.ring import gather_terms, ring_for
 
 
 def evaluate(node: Node, sources: Sequence[Tensor]) -> Tensor:
@@ -110,6 +111,11 @@ def is_per_channel(geometry: Geometry) -> bool:
     return _is_pointwise(geometry) and geometry.groups == geometry.channels == geometry.out_channels
 
 
+def is_dense(geometry: Geometry) -> bool:
+    """Whether the map multiplies each pixel by one matrix."""
+    return _is_pointwise(geometry) and geometry.groups == 1
+
+
 def normalizing(node: Normalize, x: Tensor) -> tuple[Tensor, Tensor]:
     """The source's rows, centered if need be, and what each is multiplied by."""
     rows = x.unflatten(1, (-1, node.length))
@@ -133,7 +139,7 @@ def _linear(node: Linear, source: Tensor) -> Tensor:
     pixels = source.reshape(len(source), geometry.height, geometry.width, geometry.channels)
     if is_per_channel(geometry):
         result = pixels * weight.flatten() if bias is None else torch.addcmul(bias, pixels, weight.flatten())
-    elif _is_pointwise(geometry) and geometry.groups == 1:
+    elif is_dense(geometry):
         result = F.linear(pixels, weight.flatten(1), bias)
     else:
         result = _convolve(geometry, pixels, weight, bias)
@@ -148,7 +154,7 @@ def _convolve(geometry: Geometry, pixels: Tensor, weight: Tensor, bias: Tensor |
     if below or right:
         pixels = F.pad(pixels, (0, 0, 0, right, 0, below))
     pixels, weight = pixels.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
-    if weight.requires_grad:
+    if pixels.requires_grad and geometry.kernel == (1, 1):
         # oneDNN's channels-last backward pass overruns a buffer on strided 1x1 layers with few channels.
         pixels, weight = (x.clone(memory_format=torch.contiguous_format) for x in (pixels, weight))
     result = F.conv2d(
@@ -169,7 +175,7 @@ def _add(node: Add, sources: Sequence[Tensor]) -> Tensor:
 
 def _embedding(node: Embedding, tokens: Tensor) -> Tensor:
     known = tokens.detach().long().clamp(0, len(node.weight) - 1)
-    rows = F.embedding(known, node.weight).to(tokens.dtype)
+    rows = F.embedding(known, node.weight, sparse=True).to(tokens.dtype)
     return rows.masked_fill((known != tokens)[..., None], torch.nan).flatten(1)
 
 
@@ -203,10 +209,11 @@ def _function(node: Function, x: Tensor) -> Tensor:
 
 def _read(sources: Sequence[Tensor], index: Tensor) -> Tensor:
     """The [samples, terms, size] elements that `index` names in the joined sources."""
-    samples = len(sources[0])
-    positions = index.flatten().long()
-    if (positions < 0).any():
-        sources = [sources[0].new_zeros(samples, 1), *sources]
-        positions = positions + 1
     joined = sources[0] if len(sources) == 1 else torch.cat(list(sources), 1)
-    return joined.gather(1, positions.expand(samples, -1)).view(samples, *index.shape)
+    if not joined.requires_grad:  # moving bits is all the same to the ring's kernel
+        words = joined.contiguous().view(ring_for(8 * joined.element_size()))
+        return gather_terms(words, index.contiguous()).view(joined.dtype)
+    positions = index.flatten().long()
+    if index.min() < 0:
+        joined, positions = F.pad(joined, (1, 0)), positions + 1
+    return joined.gather(1, positions.expand(len(joined), -1)).view(len(joined), *index.shape)

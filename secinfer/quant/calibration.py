@@ -1,12 +1,15 @@
 """Runs the float graph on sample data, to learn its ranges and what its outputs should be."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from secinfer.display.progress import progress
 from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend.evaluate import normalizing, run_graph
 from secinfer.frontend.graph import Argmax, Graph, Normalize
@@ -14,6 +17,7 @@ from secinfer.quant.ranges import factor_key, largest
 
 _MOST_MAGNITUDE = 1e60  # beyond all of float32, yet squares and products of units still fit a float64
 _PIECE_ELEMENTS = 1 << 21
+_CACHED_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,26 @@ class Observation:
     magnitudes: dict[str, float]
     expected: list[Tensor]  # the value of each of `judged(graph)`
 
-    def error(self, outputs: Sequence[Tensor]) -> float:
-        """The worst output's L2 error, relative to its spread."""
-        pairs = zip(outputs, self.expected, strict=True)
-        return max((float((y - expected).norm()) / spread(expected) for y, expected in pairs), default=0.0)
+    @cached_property
+    def spreads(self) -> list[float]:
+        return list(map(spread, self.expected))
 
 
 def spread(expected: Tensor) -> float:
     """The L2 norm about the mean, so that a large offset hides nothing. A constant has only its size."""
-    values = expected.double()
-    about_mean, size = float((values - values.mean()).norm()), float(values.norm())
+    mean = sum(float(part.sum()) for part in _in_float64(expected)) / max(1, expected.numel())
+    about_mean = math.sqrt(sum(squared_norm(part - mean) for part in _in_float64(expected)))
+    size = math.hypot(about_mean, mean * math.sqrt(expected.numel()))
     return about_mean if about_mean > 8 * torch.finfo(expected.dtype).eps * size else size or 1.0
+
+
+def squared_norm(values: Tensor) -> float:
+    return sum(float(part.dot(part)) for part in _in_float64(values))
+
+
+def _in_float64(values: Tensor) -> Iterator[Tensor]:
+    """In pieces that stay in cache."""
+    return (part.double() for part in values.detach().flatten().split(_CACHED_ELEMENTS))
 
 
 def judged(graph: Graph) -> list[int]:
@@ -57,23 +70,28 @@ def _piece_size(graph: Graph) -> int:
 def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
     magnitudes = dict.fromkeys((node.origin.key for node in graph.nodes), 0.0)
     expected: dict[int, list[Tensor]] = {at: [] for at in judged(graph)}
-    norms = [node for node in graph.nodes if isinstance(node, Normalize)]
-    for piece in zip(*(x.split(_piece_size(graph)) for x in inputs), strict=True):
-        for at, value in enumerate(run_graph(graph, piece)):
-            origin = graph.nodes[at].origin
-            magnitude = largest(value)
-            if not math.isfinite(magnitude):
-                raise RangeError(
-                    f"The float model gives NaN or infinity at {origin.where}. Check its weights and input."
-                )
-            if magnitude and not 1 / _MOST_MAGNITUDE < magnitude < _MOST_MAGNITUDE:
-                raise PrecisionError(
-                    f"{origin.where} reaches {magnitude:.3g}. Scale the model's values toward 1."
-                )
-            magnitudes[origin.key] = max(magnitudes[origin.key], magnitude)
-            for norm in (norm for norm in norms if norm.sources[0] == at):
-                factor = largest(normalizing(norm, value)[1])
-                magnitudes[factor_key(norm)] = max(magnitudes.get(factor_key(norm), 0.0), factor)
-            if at in expected:
-                expected[at].append(value)
+    norms: defaultdict[int, list[Normalize]] = defaultdict(list)  # by source
+    for node in graph.nodes:
+        if isinstance(node, Normalize):
+            norms[node.sources[0]].append(node)
+    with progress("Finding ranges", len(inputs[0])) as job:
+        for piece in zip(*(x.split(_piece_size(graph)) for x in inputs), strict=True):
+            for at, value in enumerate(run_graph(graph, piece)):
+                key = graph.nodes[at].origin.key
+                magnitudes[key] = max(magnitudes[key], _magnitude(value, graph.nodes[at].origin.where))
+                for norm in norms[at]:
+                    factor = largest(normalizing(norm, value)[1])
+                    magnitudes[factor_key(norm)] = max(magnitudes.get(factor_key(norm), 0.0), factor)
+                if at in expected:
+                    expected[at].append(value)
+            job.advance(len(piece[0]))
     return Observation(graph, inputs, magnitudes, [torch.cat(parts) for parts in expected.values()])
+
+
+def _magnitude(value: Tensor, where: str) -> float:
+    magnitude = largest(value)
+    if not math.isfinite(magnitude):
+        raise RangeError(f"The float model gives NaN or infinity at {where}. Check its weights and input.")
+    if magnitude and not 1 / _MOST_MAGNITUDE < magnitude < _MOST_MAGNITUDE:
+        raise PrecisionError(f"{where} reaches {magnitude:.3g}. Scale the model's values toward 1.")
+    return magnitude

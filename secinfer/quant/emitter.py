@@ -171,7 +171,7 @@ class Emitter:
         bits = int(largest(values)).bit_length() + 1
         self.check_width(bits)
         name = f"{len(self.steps)}.{kind}"
-        self.weights[name] = values.to(torch.int16 if bits <= 16 else ring_for(bits))
+        self.weights[name] = values.to(storage_for(bits))
         return name
 
     def check_width(self, bits: int) -> None:
@@ -180,6 +180,11 @@ class Emitter:
                 f"{self.where} needs {bits} bits, but the backend has only {self._widest}. "
                 "Raise tolerance, lower headroom, or use ScaleQuant() with no fixed setting."
             )
+
+
+def storage_for(bits: int) -> torch.dtype:
+    """The type in which weights of that many signed bits are kept."""
+    return torch.int16 if bits <= 16 else ring_for(bits)
 
 
 @lru_cache(maxsize=16)  # equal layers share it

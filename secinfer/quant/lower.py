@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -15,11 +14,12 @@ from secinfer.plan import program as integer
 from secinfer.quant import functions, softmax
 from secinfer.quant.emitter import Emitter, Fixed
 from secinfer.quant.normalize import normalize
-from secinfer.quant.proof import Interval, linear_bounds, norm_bits
+from secinfer.quant.proof import Interval
 from secinfer.quant.ranges import Ranges, largest
 from secinfer.quant.roles import early_rescales, exact_values, sharp_values
 from secinfer.quant.scales import Scales, Site, floor_log2
 from secinfer.quant.tokens import one_hot
+from secinfer.quant.weights import rounded, rounded_map
 
 _CHECK_INDEX_BITS = 6  # where blur touches only the range check, it costs no accuracy
 
@@ -115,28 +115,28 @@ class Lowering:
         if at not in self._exact:
             unit = self._scales.product_unit(site, magnitude, x.unit)
             self.roundings.append(Rounding(site, at, len(self.plan.steps), unit / x.unit, magnitude))
-        weight = _round(node.weight, unit / x.unit)
-        bias = None if node.bias is None else _round(node.bias, unit)
-        bias_name = None if bias is None else self.plan.keep("bias", bias)
-        name, norm = self.plan.keep("weight", weight), norm_bits(weight)
+        bits = round(magnitude / (unit / x.unit)).bit_length() + 1
+        self.plan.check_width(bits)
+        bias = None if node.bias is None else rounded(node.bias, unit)
+        whole = rounded_map(node.weight, unit / x.unit, bits, bias, x.bounds)
         step = partial(
             integer.Linear,
             geometry=node.geometry,
-            weight=name,
-            bias=bias_name,
-            norm_bits=norm,
-            weight_bits=int(largest(weight)).bit_length() + 1,
+            bias=None if bias is None else self.plan.keep("bias", bias),
+            weight=self.plan.keep("weight", whole.weight),
+            norm_bits=whole.norm_bits,
+            weight_bits=bits,
         )
-        bounds = (
-            Interval.around(map(int, weight.aminmax())) if one_hot else linear_bounds(weight, bias, x.bounds)
-        )
+        bounds = Interval.around(map(int, whole.weight.aminmax())) if one_hot else whole.bounds
         return self.plan.emit(step, [x], node.size, Fixed(0, unit, bounds, True, True))
 
     def _embedding(self, at: int, node: real.Embedding) -> Fixed:
         ids, (tokens, channels) = self._narrow(node.sources[0]), node.weight.shape
         x = one_hot(self.plan, ids, tokens)
         geometry = Geometry.dense(self.plan.size(ids), self.plan.size(x) // self.plan.size(ids), channels)
-        weight = F.pad(node.weight.T, (0, geometry.channels - tokens)).reshape(geometry.weight_shape)
+        weight = F.pad(node.weight.T.contiguous(), (0, geometry.channels - tokens)).reshape(
+            geometry.weight_shape
+        )
         linear = real.Linear(node.sources, node.size, node.origin, geometry, weight, None)
         return self._linear(at, linear, x, one_hot=True)
 
@@ -162,14 +162,14 @@ class Lowering:
         if node.bias is None:
             return self._sum(sources, units, None, unit, inexact)
         if at in self._exact or (node.public and not (node.bias.double() / unit).frac().any()):
-            return self._sum(sources, units, _round(node.bias, unit), unit, inexact)
+            return self._sum(sources, units, rounded(node.bias, unit), unit, inexact)
         site, magnitude = Site(node.origin.key, "weight"), largest(node.bias)
         shift = self._scales.shift(site, magnitude, unit)
         self.roundings.append(
             Rounding(site, at, len(self.plan.steps), unit * 2.0**shift, magnitude, max(shift, 0))
         )
         unit *= 2.0 ** min(shift, 0)
-        return self._sum(sources, units, _round(node.bias, unit), unit, inexact)
+        return self._sum(sources, units, rounded(node.bias, unit), unit, inexact)
 
     def _gather(self, at: int, node: real.Gather) -> Fixed:
         if real.is_zero(node):
@@ -267,7 +267,3 @@ class Lowering:
 
 def _kept(limit: float, unit: float) -> int:
     return Interval(0, math.ceil(limit / unit)).width(True)
-
-
-def _round(values: Tensor, unit: float) -> Tensor:
-    return values.to(torch.float64, copy=True).div_(unit).round_().contiguous()

@@ -45,14 +45,14 @@ def sum_bounds(terms: Iterable[Interval]) -> Interval:
 
 def norm_bits(weight: Tensor) -> int:
     """The width of the largest sum of one output's weights' magnitudes. They are whole numbers in float64."""
-    largest = float(torch.linalg.vector_norm(weight.flatten(1), ord=1, dim=1).max())
+    largest = float(weight.flatten(1).abs().sum(1).max())
     return max(math.frexp(largest * (1 + 2.0**-30))[1], 1)
 
 
 def linear_bounds(weight: Tensor, bias: Tensor | None, source: Interval) -> Interval:
     """The weights and the bias are whole numbers in float64, with output channels first."""
     rows = weight.flatten(1)
-    total, size = rows.sum(1), torch.linalg.vector_norm(rows, ord=1, dim=1)
+    total, size = rows.sum(1), rows.abs().sum(1)
     positive, negative = (size + total) / 2, (size - total) / 2
     offset = torch.zeros_like(total) if bias is None else bias
     low, high = float(source.low), float(source.high)

@@ -57,7 +57,7 @@ class Quantization(ABC):
         before = earlier and earlier.target.short_index
         bits = max(_SHORTEST_INDEX, target.tolerance_bits + ranges.headroom, (before and before.bits) or 0)
         while bits < target.widest:
-            if (error := (quantized := with_index(bits)).error(seen)) <= accepted:
+            if (error := (quantized := with_index(bits)).error(seen, (0, accepted))) <= accepted:
                 return quantized
             # One more bit takes off three quarters of the error at most.
             bits += max(1, math.ceil(math.log(min(error / target.tolerance, 256), 4)))
@@ -84,9 +84,10 @@ class SimpleQuant(Quantization):
     def search(self, seen: Observation, ranges: Ranges, target: Target, earlier: Scales | None) -> Quantized:
         # Widths grow with alpha, so the range proof ends this if the tolerance does not.
         alpha = earlier.alpha if isinstance(earlier, OneFactor) else 1.0
+        accepted = _ACCEPT * target.tolerance
         while True:
             quantized = Quantized(seen.graph, ranges, OneFactor(alpha), target)
-            if quantized.error(seen) <= _ACCEPT * target.tolerance:
+            if quantized.error(seen, (0, accepted)) <= accepted:
                 return quantized
             alpha *= 2
 
@@ -124,7 +125,7 @@ class ScaleQuant(Quantization):
             chosen = {site: e + everywhere for site, e in allocator.allocate(aim).items()}
             exponents = {**floor, **{site: max(e, floor.get(site, e)) for site, e in chosen.items()}}
             quantized = Quantized(seen.graph, ranges, ExponentsBySite(exponents, default_bits), target)
-            error = quantized.error(seen)
+            error = quantized.error(seen, (0, _ACCEPT * target.tolerance))
             if error <= _ACCEPT * target.tolerance:
                 return quantized
             best, excess = min(best, error), min(error / (_AIM * target.tolerance), 16)

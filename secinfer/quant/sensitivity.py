@@ -1,75 +1,132 @@
-"""How much each rounding matters to the outputs, from one backward pass.
+"""How much each rounding matters to the outputs, from a backward pass.
 
 Rounding to a unit u adds noise of variance u^2 / 12 to each number. For random signs v, the squared
 gradient of v . y is on average the squared norm of that number's effect on y (Hutchinson's estimator).
 """
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from secinfer.frontend.evaluate import run_graph
+from secinfer.frontend.evaluate import is_dense, run_graph
 from secinfer.frontend.graph import Add, Embedding, Graph, Linear, Node, Relu
-from secinfer.quant.calibration import Observation, judged, spread
+from secinfer.quant.calibration import Observation, judged, squared_norm
 from secinfer.quant.lower import Rounding
+from secinfer.quant.ranges import largest
 
 _MOST_SAMPLES = 256
 _MOST_ELEMENTS = 1 << 25  # the backward pass keeps every value
 _FEWEST_OUTPUTS = 64  # fewer signs than this make a noisy estimate
+_MOST_PROBES = 8
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list[float]:
     """For each rounding, the g for which a unit u adds g u^2 to the squared relative error."""
-    total = len(observation.inputs[0])
-    affordable = _MOST_ELEMENTS // sum(node.size for node in observation.graph.nodes)
-    stride = math.ceil(total / max(1, min(_MOST_SAMPLES, affordable)))
-    inputs = [
-        x[::stride].to(torch.promote_types(x.dtype, torch.float32), copy=True) for x in observation.inputs
-    ]
-    graph = Graph(tuple(map(_differentiable, observation.graph.nodes)), observation.graph.outputs)
-    values = list(run_graph(graph, [x.requires_grad_() for x in inputs]))
-    outputs = [values[at] for at in judged(graph)]
-    rounded = [values[r.node] if r.site.kind == "value" else _weights(graph.nodes[r.node]) for r in roundings]
+    total, size = len(observation.inputs[0]), sum(node.size for node in observation.graph.nodes)
+    stride = math.ceil(total / max(1, min(_MOST_SAMPLES, _MOST_ELEMENTS // size)))
+    inputs = [_variable(x[::stride].clone()) for x in observation.inputs]
+    samples, meter = len(inputs[0]), _Meter()
+    outputs = meter.run(observation.graph, inputs, {(r.node, r.site.kind) for r in roundings})
 
     signs = torch.Generator().manual_seed(0)  # no secret, and the same plan every time
-    probes = min(8, math.ceil(_FEWEST_OUTPUTS / sum(y.numel() for y in outputs)))
-    gains = [0.0] * len(roundings)
-    for _ in range(probes):
-        directions = [
-            (torch.randint(2, y.shape, generator=signs, dtype=y.dtype) * 2 - 1) / spread(expected)
-            for y, expected in zip(outputs, observation.expected, strict=True)
-        ]
-        gradients = torch.autograd.grad(
-            outputs, rounded, directions, retain_graph=True, materialize_grads=True
-        )
-        for at, (rounding, gradient) in enumerate(zip(roundings, gradients, strict=True)):
-            if isinstance(graph.nodes[rounding.node], Relu):
-                gradient = gradient * (values[rounding.node] > 0)  # zeros come out exact
-            gains[at] += float(torch.linalg.vector_norm(gradient, dtype=torch.float64)) ** 2
-    # A gradient that overflowed says no more than one that is zero.
-    return [gain * total / len(inputs[0]) / probes / 12 if math.isfinite(gain) else 0.0 for gain in gains]
+    directions = [
+        torch.randint(2, y.shape, generator=signs, dtype=y.dtype).mul_(2).sub_(1).div_(spread)
+        for y, spread in zip(outputs, observation.spreads, strict=True)
+    ]
+    # Each probe takes its own share of the outputs, so those of different shares add no noise to each other.
+    wanted = math.ceil(_FEWEST_OUTPUTS / sum(y.numel() for y in outputs))
+    probes = min(_MOST_PROBES, wanted, max(2, _MOST_ELEMENTS // (samples * size)))
+    for probe in range(probes):
+        shares = [v if probes == 1 else v * (_places(v) % probes == probe) for v in directions]
+        torch.autograd.backward(outputs, shares, retain_graph=probe < probes - 1)
+    gains = [meter.squares[r.node, r.site.kind] * total / samples / 12 for r in roundings]
+    return [gain if math.isfinite(gain) else 0.0 for gain in gains]  # an overflow says no more than a zero
 
 
-def _differentiable(node: Node) -> Node:
-    if isinstance(node, Linear | Embedding):
-        return replace(node, weight=_variable(node.weight))
-    if isinstance(node, Add) and node.bias is not None:
-        return replace(node, bias=_variable(node.bias))
-    return node
+class _Meter:
+    """Adds up each gradient's squares as the backward pass goes by, and keeps no gradient."""
+
+    def __init__(self) -> None:
+        self.squares: dict[tuple[int, str], float] = defaultdict(float)  # by node, and by a site's kind
+
+    def run(self, graph: Graph, inputs: Sequence[Tensor], sites: set[tuple[int, str]]) -> list[Tensor]:
+        """The judged values."""
+        nodes, ends = list(graph.nodes), judged(graph)
+        weighted = {at for at, kind in sites if kind == "weight"}
+        wide = {
+            at: node for at in weighted if isinstance(node := nodes[at], Linear) and _is_wide(node, inputs)
+        }
+        for at in weighted - wide.keys():
+            nodes[at] = self._with_watched_weights(at, nodes[at])
+        needed = {*ends, *(node.sources[0] for node in wide.values())}
+        values = {}
+        for at, value in enumerate(run_graph(Graph(tuple(nodes), graph.outputs), inputs)):
+            value.requires_grad_()  # a lookup of whole numbers would have no gradient
+            if at in needed:
+                values[at] = value
+            if (at, "value") in sites:
+                live = value > 0 if isinstance(nodes[at], Relu) else None  # zeros come out exact
+                self._watch(value, (at, "value"), partial(_value_squares, live))
+            if at in wide:
+                rows = values[wide[at].sources[0]].detach().reshape(-1, wide[at].geometry.channels)
+                self._watch(value, (at, "weight"), partial(_weight_squares, _gram(rows)))
+        return [values[at] for at in ends]
+
+    def _with_watched_weights(self, at: int, node: Node) -> Node:
+        def watched(weights: Tensor) -> Tensor:
+            variable = _variable(weights)
+            variable.register_post_accumulate_grad_hook(partial(self._take, (at, "weight")))
+            return variable
+
+        if isinstance(node, Linear | Embedding):
+            return replace(node, weight=watched(node.weight))
+        if isinstance(node, Add) and node.bias is not None:
+            return replace(node, bias=watched(node.bias))
+        raise TypeError(f"{type(node).__name__} nodes have no weights to round")
+
+    def _watch(self, value: Tensor, site: tuple[int, str], squares: Callable[[Tensor], float]) -> None:
+        def add(gradient: Tensor) -> None:
+            self.squares[site] += squares(gradient)
+
+        value.register_hook(add)
+
+    def _take(self, site: tuple[int, str], weights: Tensor) -> None:
+        gradient, weights.grad = weights.grad, None
+        assert gradient is not None
+        self.squares[site] += squared_norm(gradient.coalesce().values() if gradient.is_sparse else gradient)
 
 
-def _variable(weights: Tensor) -> Tensor:
-    return weights.detach().to(torch.promote_types(weights.dtype, torch.float32)).requires_grad_()
+def _is_wide(node: Linear, inputs: Sequence[Tensor]) -> bool:
+    """Whether the weight's gradient is more work than the products of the layer's rows with each other."""
+    ins, outs = node.geometry.channels, node.geometry.out_channels
+    return is_dense(node.geometry) and len(inputs[0]) * node.size // outs * (ins + outs) < ins * outs
 
 
-def _weights(node: Node) -> Tensor:
-    weights = (
-        node.weight if isinstance(node, Linear | Embedding) else node.bias if isinstance(node, Add) else None
-    )
-    assert weights is not None, "only weights and biases are rounded as weights"
-    return weights
+def _value_squares(live: Tensor | None, gradient: Tensor) -> float:
+    return squared_norm(gradient if live is None else gradient.where(live, 0))
+
+
+def _weight_squares(source_gram: Tensor, gradient: Tensor) -> float:
+    """The squares of G^T X add up to the inner product of G G^T and X X^T."""
+    return max(float((_gram(gradient.reshape(len(source_gram), -1)) * source_gram).sum()), 0.0)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    scale = largest(rows) or 1.0  # or float32 might overflow
+    rows = rows / scale
+    return (rows @ rows.T).double() * scale * scale
+
+
+def _places(x: Tensor) -> Tensor:
+    return torch.arange(x.numel()).view_as(x)
+
+
+def _variable(x: Tensor) -> Tensor:
+    return x.detach().to(torch.promote_types(x.dtype, torch.float32)).requires_grad_()
