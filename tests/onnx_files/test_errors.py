@@ -50,6 +50,22 @@ def test_external_data_must_be_whole_and_inside_the_folder(tmp_path, location):
         secinfer.compile(path)
 
 
+def test_external_data_may_be_a_link_only_to_where_the_model_itself_lies(tmp_path):
+    blobs, snapshot, x = tmp_path / "blobs", tmp_path / "snapshot", torch.randn(8, 20)
+    blobs.mkdir()
+    snapshot.mkdir()
+    onnx.save(dense(), path := snapshot / "model.onnx", save_as_external_data=True, location="data")
+    expected = secinfer.compile(path, x).simulate(x)
+    for name in ("model.onnx", "data"):
+        (snapshot / name).rename(blobs / f"hash of {name}")
+        (snapshot / name).symlink_to(f"../blobs/hash of {name}")
+    assert torch.equal(secinfer.compile(path, x).simulate(x), expected)
+    (blobs / "hash of data").rename(tmp_path / "outside")
+    (blobs / "hash of data").symlink_to(tmp_path / "outside")
+    with pytest.raises(FormatError):
+        secinfer.compile(path)
+
+
 @pytest.mark.parametrize("opset", [1, 6, 1000])
 def test_an_opset_out_of_range_is_refused(tmp_path, opset):
     onnx.save(dense(opset), path := tmp_path / "model.onnx")

@@ -191,3 +191,45 @@ def test_a_mask_of_one_element_hides_scores(tmp_path):
     path = write(tmp_path, text, zero=torch.zeros(1), lowest=torch.tensor([-torch.inf]))
     inputs = torch.randn(1, 4), torch.tensor([[True, False, True, True]])
     torch.testing.assert_close(run(traced(read_onnx(path), *inputs), *inputs), reference(path, *inputs))
+
+
+def test_the_casts_that_are_supported(tmp_path):
+    text = """g (float[N, 6] x, int32[N, 6] n, bool[N, 6] b, double[N, 6] d)
+        => (float[N, 6] y, double[N, 6] z, int64[N, 6] wide, bool[N, 6] truth, bool[N, 6] nan) {
+        whole = Cast<to = 1>(n)
+        bit = CastLike(b, x)
+        single = CastLike(d, x)
+        y = Sum(x, whole, bit, single)
+        z = CastLike(x, d)
+        wide = Cast<to = 7>(n)
+        truth = Cast<to = 9>(n)
+        nan = IsNaN(x)
+    }"""
+    x, path = torch.randn(16, 6), write(tmp_path, text)
+    inputs = x, torch.randint(-2, 3, x.shape).int(), x.flip(0) > 0, torch.randn(16, 6).double()
+    with secinfer.compile(path, inputs) as secure:
+        for actual, expected in zip(secure(*inputs), reference(path, *inputs), strict=True):
+            assert actual.dtype == expected.dtype
+            (assert_near if actual.is_floating_point() else torch.testing.assert_close)(actual, expected)
+        with pytest.raises(secinfer.RangeError, match="NaN"):  # so IsNaN is never wrongly false
+            secure(x.sqrt(), *inputs[1:])
+
+
+def test_a_classifiers_label_is_looked_up_among_classes_numbered_from_zero(tmp_path):
+    text = """g (float[N, 3] x) => (int64[N] label) <int64[1] flat = {-1}> {
+        winner = ArgMax<axis = 1>(x)
+        found = ai.onnx.ml.ArrayFeatureExtractor(classes, winner)
+        label = Reshape(found, flat)
+    }"""
+
+    def saved(classes):
+        model = build(text, classes=torch.tensor(classes))
+        model.opset_import.add(domain="ai.onnx.ml", version=1)
+        onnx.save(model, path := tmp_path / "model.onnx")
+        return path
+
+    x = torch.rand(16, 3).argsort(1).float()
+    with secinfer.compile(path := saved([0, 1, 2]), x) as secure:
+        assert torch.equal(secure(x), reference(path, x))
+    with pytest.raises(secinfer.UnsupportedModelError, match="numbered from 0"):
+        secinfer.compile(saved([5, 6, 7]), x)

@@ -10,6 +10,7 @@ import onnx.inliner
 import onnx.version_converter
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from secinfer.errors import FormatError, UnsupportedModelError
 from secinfer.frontend.onnx.norms import with_norms
@@ -36,7 +37,8 @@ def read(path: Path) -> File:
     with path.open("rb") as stream:
         try:
             model = onnx.load(stream, format="protobuf", load_external_data=False)
-            # It refuses links, and any location that leaves the folder.
+            _load_cached_data(model.graph, path)
+            # It refuses other links, and any location that leaves the folder.
             onnx.load_external_data_for_model(model, str(path.absolute().parent))
             return prepare(model)
         except (UnsupportedModelError, MemoryError):
@@ -92,6 +94,23 @@ def prepare(model: onnx.ModelProto) -> File:
 
 def label(node: onnx.NodeProto) -> str:
     return f"node {node.name or node.output[0]!r} ({'.'.join(filter(None, (node.domain, node.op_type)))})"
+
+
+def _load_cached_data(graph: onnx.GraphProto, path: Path) -> None:
+    """In Hugging Face's cache, a model and its data are links to files that lie side by side elsewhere.
+
+    Such a link reaches nothing that the model could not have named if it had been opened where it lies.
+    """
+    home = path.resolve().parent
+    constants = (x.t for node in graph.node for x in node.attribute if x.HasField("t"))
+    for tensor in filter(uses_external_data, (*graph.initializer, *constants)):
+        location = next(entry for entry in reversed(tensor.external_data) if entry.key == "location")
+        link = path.parent / location.value
+        if link.parent == path.parent and link.is_symlink() and link.resolve().parent == home:
+            location.value = link.resolve().name
+            load_external_data_for_tensor(tensor, str(home))
+            tensor.data_location = tensor.DEFAULT
+            del tensor.external_data[:]
 
 
 def _take_weights(graph: onnx.GraphProto) -> dict[str, Array]:
