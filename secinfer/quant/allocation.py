@@ -24,6 +24,7 @@ Array: TypeAlias = NDArray[Any]
 _KEPT_BIT = 0.5
 _WIDE_ELEMENT = 15.0
 _WIDE_MULTIPLY_ADD = 0.2
+_RESCALE = 40.0
 
 _UNSEEN_BITS = 6  # for the gap between a declared range and typical values
 
@@ -41,6 +42,7 @@ class _Accumulator:
     width: int
     paths: list[_Path]
     multiply_adds: int
+    yields: bool  # if it is too wide, one more rescale of its factors makes it fit
 
 
 class _Costs:
@@ -56,11 +58,11 @@ class _Costs:
         _, self._entry_roundings, self._entry_paths = entries.T
         pairs, self._first_entries = np.unique(entries[:, :2], axis=0, return_index=True)
         self._pair_accumulators, self._pair_roundings = pairs.T
-        self._sizes = np.array([accumulator.size for accumulator in accumulators])[self._pair_accumulators]
-        products = np.array([accumulator.multiply_adds for accumulator in accumulators])[
-            self._pair_accumulators
-        ]
-        self._wide = self._sizes * _WIDE_ELEMENT + products * _WIDE_MULTIPLY_ADD
+        sizes, products, yields = np.array([(x.size, x.multiply_adds, x.yields) for x in accumulators]).T
+        wide = sizes * _WIDE_ELEMENT + products * _WIDE_MULTIPLY_ADD
+        self._sizes, self._wide = sizes[self._pair_accumulators], wide[self._pair_accumulators]
+        self._too_wide = np.where(yields, products * _RESCALE, wide * 1e6)[self._pair_accumulators]
+        self._yields = yields[self._pair_accumulators]
 
     def of_one_more_bit(self, extra: Array) -> Array:
         """For each rounding, when each has `extra` more bits than in the plan that this was read from."""
@@ -74,8 +76,10 @@ class _Costs:
         return np.bincount(self._pair_roundings, self._cost(after) - self._cost(before), len(extra))
 
     def _cost(self, widths: Array) -> Array:
-        penalty = (widths > self._target.cheap_bits) + 1e6 * np.maximum(widths - self._target.widest, 0)
-        cost: Array = self._sizes * widths + self._wide * penalty
+        excess = np.maximum(widths - self._target.widest, 0)
+        excess = np.where(self._yields, widths >= self._target.widest, excess)
+        cost: Array = self._sizes * widths + self._wide * (widths > self._target.cheap_bits)
+        cost += self._too_wide * excess
         return cost
 
 
@@ -150,5 +154,6 @@ def _read_accumulators(draft: Quantized) -> list[_Accumulator]:
     compared = [step.sources[0] for step in plan.steps if isinstance(step, NotNegative)]
     ends += [(at, plan.steps[at].bits) for at in (*compared, *plan.outputs)]
     return [
-        _Accumulator(plan.steps[at].size, width, paths[at], sum(products[at].values())) for at, width in ends
+        _Accumulator(plan.steps[at].size, width, paths[at], sum(products[at].values()), at in draft.yielding)
+        for at, width in ends
     ]

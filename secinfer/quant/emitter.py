@@ -47,8 +47,9 @@ class Emitter:
         self.steps: list[integer.Step] = []
         self.weights: integer.Weights = {}
         self.where = ""
+        self.yielding: set[int] = set()  # sums of squares, which would drop bits before they outgrew `widest`
         self.rounds_at_random, self.direct_bits = rounds_at_random, direct_bits
-        self._widest = widest
+        self.widest = widest
 
     def size(self, x: Fixed) -> int:
         return self.steps[x.at].size
@@ -175,9 +176,9 @@ class Emitter:
         return name
 
     def check_width(self, bits: int) -> None:
-        if bits > self._widest:
+        if bits > self.widest:
             raise PrecisionError(
-                f"{self.where} needs {bits} bits, but the backend has only {self._widest}. "
+                f"{self.where} needs {bits} bits, but the backend has only {self.widest}. "
                 "Raise tolerance, lower headroom, or use ScaleQuant() with no fixed setting."
             )
 

@@ -29,6 +29,7 @@ class Quantized:
         self.scales, self.weights, self.roundings = scales, lowering.plan.weights, lowering.roundings
         self.target, self.graph, self._ranges = target, graph, ranges
         self._steps, self.values = tuple(lowering.plan.steps), lowering.values
+        self.yielding = lowering.plan.yielding
         self.plan, self.encoding = self._ending_at(graph.outputs)
 
     @cached_property

@@ -88,6 +88,20 @@ def test_normalize(at_random, centered, length, bits, epsilon, floor):
     assert ((result - rows / deviations).abs() <= allowed)[~out_of_range].all()
 
 
+@pytest.mark.parametrize("centered", [False, True])
+def test_normalize_values_whose_squares_no_ring_holds(at_random, centered):
+    length, bits, unit = 768, 34, 2**-10
+    plan, x = Emitter(62, at_random, 7), awkward_rows(length, bits)
+    node = Normalize((0,), length, Origin("", ""), length, 0.0, centered)
+    y = normalize(plan, argument(plan, length, bits), node, 2.0**10, unit, 1.25 * math.sqrt(length))
+    result, out_of_range = run(plan, y, x)
+    rows = x.double() - centered * x.double().mean(1, keepdim=True)
+    deviations = rows.square().mean(1, keepdim=True).sqrt()
+    assert not out_of_range[deviations[:, 0] >= 2**11].any()
+    allowed = (1 + (rows / deviations).abs()) * (2 * unit + 2 * 2**8 / deviations)
+    assert ((result - rows / deviations).abs() <= allowed)[~out_of_range].all()
+
+
 @pytest.mark.parametrize(
     ("tokens", "bits", "signed"), [(1, 1, False), (50, 6, False), (300, 10, True), (9000, 14, False)]
 )
