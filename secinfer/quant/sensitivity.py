@@ -23,31 +23,49 @@ _MOST_SAMPLES = 256
 _MOST_ELEMENTS = 1 << 25  # the backward pass keeps every value
 _FEWEST_OUTPUTS = 64  # fewer signs than this make a noisy estimate
 _MOST_PROBES = 8
+_OUTLYING = 4  # times the mean square
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def noise_gains(observation: Observation, roundings: Sequence[Rounding]) -> list[float]:
     """For each rounding, the g for which a unit u adds g u^2 to the squared relative error."""
-    total, size = len(observation.inputs[0]), sum(node.size for node in observation.graph.nodes)
-    stride = math.ceil(total / max(1, min(_MOST_SAMPLES, _MOST_ELEMENTS // size)))
-    inputs = [_variable(x[::stride].clone()) for x in observation.inputs]
-    samples, meter = len(inputs[0]), _Meter()
+    size = sum(node.size for node in observation.graph.nodes)
+    chosen, shares = _representatives(observation, max(1, min(_MOST_SAMPLES, _MOST_ELEMENTS // size)))
+    inputs, meter = [_variable(x[chosen]) for x in observation.inputs], _Meter()
     outputs = meter.run(observation.graph, inputs, {(r.node, r.site.kind) for r in roundings})
 
     signs = torch.Generator().manual_seed(0)  # no secret, and the same plan every time
     directions = [
-        torch.randint(2, y.shape, generator=signs, dtype=y.dtype).mul_(2).sub_(1).div_(spread)
+        torch.randint(2, y.shape, generator=signs, dtype=y.dtype).sub_(0.5).mul_(2 * shares.sqrt() / spread)
         for y, spread in zip(outputs, observation.spreads, strict=True)
     ]
-    # Each probe takes its own share of the outputs, so those of different shares add no noise to each other.
+    # Each probe takes its own part of the outputs, so those of different parts add no noise to each other.
     wanted = math.ceil(_FEWEST_OUTPUTS / sum(y.numel() for y in outputs))
-    probes = min(_MOST_PROBES, wanted, max(2, _MOST_ELEMENTS // (samples * size)))
+    probes = min(_MOST_PROBES, wanted, max(2, _MOST_ELEMENTS // (len(chosen) * size)))
     for probe in range(probes):
-        shares = [v if probes == 1 else v * (_places(v) % probes == probe) for v in directions]
-        torch.autograd.backward(outputs, shares, retain_graph=probe < probes - 1)
-    gains = [meter.squares[r.node, r.site.kind] * total / samples / 12 for r in roundings]
+        parts = [v if probes == 1 else v * (_places(v) % probes == probe) for v in directions]
+        torch.autograd.backward(outputs, parts, retain_graph=probe < probes - 1)
+    gains = [meter.squares[r.node, r.site.kind] / 12 for r in roundings]
     return [gain if math.isfinite(gain) else 0.0 for gain in gains]  # an overflow says no more than a zero
+
+
+def _representatives(observation: Observation, affordable: int) -> tuple[Tensor, Tensor]:
+    """Some samples, and how many each stands for, as a column.
+
+    One whose outputs dwarf the others' may hold most of the error, so it is chosen and stands for itself.
+    """
+    samples = torch.arange(len(observation.inputs[0]))
+    outliers = samples[:0]
+    if len(samples) > affordable:
+        pairs = zip(observation.expected, observation.spreads, strict=True)
+        sizes = torch.stack([(y.sub(y.mean()).norm(dim=1) / spread) ** 2 for y, spread in pairs]).sum(0)
+        top = sizes.topk(min(math.ceil(affordable / 4), len(samples) - 1))
+        outliers = top.indices[top.values > _OUTLYING * sizes.mean()]
+    usual = samples[~torch.isin(samples, outliers)]
+    few = usual[:: math.ceil(len(usual) / affordable)]
+    shares = [*[len(usual) / len(few)] * len(few), *[1.0] * len(outliers)]
+    return torch.cat([few, outliers]), torch.tensor(shares, dtype=torch.float64)[:, None]
 
 
 class _Meter:
