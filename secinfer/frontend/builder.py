@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -95,6 +96,11 @@ Operand: TypeAlias = View | Tensor | float
 def row_major(shape: Sequence[int]) -> Tensor:
     """Each element's position in a contiguous tensor of this shape."""
     return torch.arange(math.prod(shape)).view(tuple(shape))
+
+
+@lru_cache(maxsize=256)  # equal layers get the same function, and so share the fit of its table
+def formula_of(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Formula:
+    return lambda x: operation(x, *args, **kwargs)
 
 
 def _is_finite(weight: Tensor) -> bool:
@@ -215,8 +221,8 @@ class Builder:
     def relu(self, view: View) -> View:
         return self.elementwise(Relu, view)
 
-    def function(self, view: View, formula: Formula) -> View:
-        return self.elementwise(Function, view, formula=formula)
+    def function(self, view: View, formula: Formula, *, increasing: bool = False) -> View:
+        return self.elementwise(Function, view, formula=formula, increasing=increasing)
 
     def combine(self, views: Sequence[View], coefficients: Sequence[float]) -> View:
         """The sum of the views, broadcast together, each times a public number."""

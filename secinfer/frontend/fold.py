@@ -9,6 +9,7 @@ from torch import Tensor
 from secinfer.frontend.evaluate import is_per_channel, trailing_padding
 from secinfer.frontend.fuse import fuse
 from secinfer.frontend.graph import Add, Embedding, Gather, Graph, Input, Linear, Node, Origin
+from secinfer.frontend.ranking import ranked_early
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Affine:
 
 def fold(graph: Graph, dtype: torch.dtype) -> Graph:
     """An equivalent graph with fewer nodes, whose weights are contiguous and of `dtype`."""
-    graph = fuse(Graph(tuple(map(_not_empty, graph.nodes)), graph.outputs).pruned())
+    graph = ranked_early(fuse(Graph(tuple(map(_not_empty, graph.nodes)), graph.outputs).pruned()))
     # Backward first: unlike the other direction it is exact whatever the padding.
     for merge in (_into_earlier, _into_later):
         graph = graph.pruned()

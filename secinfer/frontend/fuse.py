@@ -3,8 +3,8 @@
 Only public numbers can enter a table, so a weight ends a chain.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -12,18 +12,26 @@ from secinfer.frontend.evaluate import evaluate
 from secinfer.frontend.graph import Add, Function, Graph, Node, NotNegative, Product, Relu
 
 
-@dataclass(frozen=True, eq=False)
 class _Chain:
-    """The formula of some nodes, by position and in order, that read only each other and the root."""
+    """The formula of some nodes that read only each other and a root. Equal chains share a fit."""
 
-    root: int
-    links: Sequence[tuple[int, Node]]
+    def __init__(self, graph: Graph, root: int, links: Sequence[int]) -> None:
+        places = {at: place for place, at in enumerate((root, *links))}
+        nodes = (graph.nodes[at] for at in links)
+        self._links = [replace(x, sources=tuple(places[at] for at in x.sources), size=1) for x in nodes]
+        self._meaning = tuple(map(_meaning, self._links))
 
     def __call__(self, x: Tensor) -> Tensor:
-        values = {self.root: x.reshape(-1, 1)}
-        for at, node in self.links:
-            values[at] = evaluate(node, [values[source] for source in node.sources])
-        return values[self.links[-1][0]].reshape(x.shape)
+        values = [x.reshape(-1, 1)]
+        for node in self._links:
+            values.append(evaluate(node, [values[source] for source in node.sources]))
+        return values[-1].reshape(x.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Chain) and self._meaning == other._meaning
+
+    def __hash__(self) -> int:
+        return hash(self._meaning)
 
 
 def fuse(graph: Graph) -> Graph:
@@ -42,8 +50,9 @@ def fuse(graph: Graph) -> Graph:
             tabled.intersection(node.sources) and not isinstance(node, NotNegative)
         ):
             tabled.add(at)
-            chain = [(link, replace(graph.nodes[link], size=1)) for link in sorted(links[at])]
-            nodes[at] = Function((roots[at],), node.size, node.origin, _Chain(roots[at], chain))
+            chain = _Chain(graph, roots[at], sorted(links[at]))
+            increasing = all(_increases(graph.nodes[link]) for link in links[at])
+            nodes[at] = Function((roots[at],), node.size, node.origin, chain, increasing)
     return Graph(tuple(nodes), graph.outputs)
 
 
@@ -51,3 +60,16 @@ def _is_link(node: Node) -> bool:
     if isinstance(node, Add):
         return node.bias is None or (node.public and len(node.bias) == 1)
     return isinstance(node, Function | Relu | NotNegative | Product)
+
+
+def _increases(link: Node) -> bool:
+    if isinstance(link, Add):
+        return min(link.coefficients) > 0
+    return isinstance(link, Function) and link.increasing
+
+
+def _meaning(link: Node) -> Hashable:
+    """All that decides a link's value."""
+    if isinstance(link, Add):
+        return link.sources, link.coefficients, None if link.bias is None else link.bias.item()
+    return link.sources, link.formula if isinstance(link, Function) else type(link)

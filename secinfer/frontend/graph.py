@@ -102,6 +102,7 @@ class MatrixProduct(Node):
 @dataclass(frozen=True, eq=False)
 class Function(Node):
     formula: Formula
+    increasing: bool = False  # strictly, and defined everywhere
 
 
 @dataclass(frozen=True, eq=False)

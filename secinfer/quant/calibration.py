@@ -12,12 +12,13 @@ from torch import Tensor
 from secinfer.display.progress import progress
 from secinfer.errors import PrecisionError, RangeError
 from secinfer.frontend.evaluate import normalizing, run_graph
-from secinfer.frontend.graph import Argmax, Graph, Normalize
+from secinfer.frontend.graph import Argmax, Function, Graph, Normalize
 from secinfer.quant.ranges import factor_key, largest
 
 _MOST_MAGNITUDE = 1e60  # beyond all of float32, yet squares and products of units still fit a float64
 _PIECE_ELEMENTS = 1 << 21
 _CACHED_ELEMENTS = 1 << 16
+_FEW_SCORES, _VALUES_FOR_A_SCORE = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Observation:
     inputs: Sequence[Tensor]
     magnitudes: dict[str, float]
     expected: list[Tensor]  # the value of each of `judged(graph)`
+    arguments: dict[int, Tensor]  # the source of each of `_class_functions(graph)`
 
     @cached_property
     def spreads(self) -> list[float]:
@@ -62,6 +64,13 @@ def judged(graph: Graph) -> list[int]:
     return list(dict.fromkeys(node for output in graph.outputs for node in scores.get(output, [output])))
 
 
+def _class_functions(graph: Graph) -> list[int]:
+    """The outputs that may be class scores after a function such as a sigmoid: few, so cheap to refine."""
+    most = max(_FEW_SCORES, sum(node.size for node in graph.nodes) // _VALUES_FOR_A_SCORE)
+    ends = {at: graph.nodes[at] for at in judged(graph)}
+    return [at for at, x in ends.items() if isinstance(x, Function) and x.increasing and 2 <= x.size <= most]
+
+
 def _piece_size(graph: Graph) -> int:
     return max(1, _PIECE_ELEMENTS // max(node.size for node in graph.nodes))
 
@@ -69,7 +78,8 @@ def _piece_size(graph: Graph) -> int:
 @torch.no_grad()
 def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
     magnitudes = dict.fromkeys((node.origin.key for node in graph.nodes), 0.0)
-    expected: dict[int, list[Tensor]] = {at: [] for at in judged(graph)}
+    sources = {at: graph.nodes[at].sources[0] for at in _class_functions(graph)}
+    kept: dict[int, list[Tensor]] = {at: [] for at in (*judged(graph), *sources.values())}
     norms: defaultdict[int, list[Normalize]] = defaultdict(list)  # by source
     for node in graph.nodes:
         if isinstance(node, Normalize):
@@ -82,10 +92,12 @@ def observe(graph: Graph, inputs: Sequence[Tensor]) -> Observation:
                 for norm in norms[at]:
                     factor = largest(normalizing(norm, value)[1])
                     magnitudes[factor_key(norm)] = max(magnitudes.get(factor_key(norm), 0.0), factor)
-                if at in expected:
-                    expected[at].append(value)
+                if at in kept:
+                    kept[at].append(value)
             job.advance(len(piece[0]))
-    return Observation(graph, inputs, magnitudes, [torch.cat(parts) for parts in expected.values()])
+    expected = [torch.cat(kept[at]) for at in judged(graph)]
+    arguments = {at: torch.cat(kept[source]) for at, source in sources.items()}
+    return Observation(graph, inputs, magnitudes, expected, arguments)
 
 
 def _magnitude(value: Tensor, where: str) -> float:

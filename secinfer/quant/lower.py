@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from secinfer.frontend import graph as real
@@ -19,7 +18,7 @@ from secinfer.quant.ranges import Ranges, largest
 from secinfer.quant.roles import early_rescales, exact_values, sharp_values
 from secinfer.quant.scales import Scales, Site, floor_log2
 from secinfer.quant.tokens import one_hot
-from secinfer.quant.weights import rounded, rounded_map
+from secinfer.quant.weights import rounded, rounded_map, transposed
 
 _CHECK_INDEX_BITS = 6  # where blur touches only the range check, it costs no accuracy
 
@@ -134,9 +133,7 @@ class Lowering:
         ids, (tokens, channels) = self._narrow(node.sources[0]), node.weight.shape
         x = one_hot(self.plan, ids, tokens)
         geometry = Geometry.dense(self.plan.size(ids), self.plan.size(x) // self.plan.size(ids), channels)
-        weight = F.pad(node.weight.T.contiguous(), (0, geometry.channels - tokens)).reshape(
-            geometry.weight_shape
-        )
+        weight = transposed(node.weight, geometry.channels).view(geometry.weight_shape)
         linear = real.Linear(node.sources, node.size, node.origin, geometry, weight, None)
         return self._linear(at, linear, x, one_hot=True)
 

@@ -144,8 +144,8 @@ class Fitter:
         lows = places - below
         lows[0] = start - self._reach(before.shift)[0] if before else self._domain.low
         # A run may end at a knot that suits only its own side, since the next run can be as fine as needed.
-        leaves = self._fits(lows[:-1], places[:-1] + above, _PIECE_SHARE)
-        arrives = self._fits(lows[1:], places[1:], _PIECE_SHARE)
+        ends = np.concatenate([lows[:-1], lows[1:]]), np.concatenate([places[:-1] + above, places[1:]])
+        leaves, arrives = self._fits(*ends, _PIECE_SHARE).reshape(2, -1)
         return Run(start, shift, int(np.cumprod(leaves & arrives).sum()))
 
     def _reach(self, shift: int) -> tuple[int, int]:
@@ -228,4 +228,4 @@ def _test_points(domain: Interval) -> Array:
         return np.arange(domain.low, domain.high + 1)
     near_zero = np.geomspace(1, 2.0**bits, 64 * bits)
     points = np.concatenate([np.linspace(*domain, 1 << _EXHAUSTIVE_BITS), -near_zero, [0], near_zero])
-    return np.unique(points.astype(np.int64).clip(*domain))
+    return np.sort(points.astype(np.int64).clip(*domain))

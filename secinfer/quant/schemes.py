@@ -13,6 +13,7 @@ from secinfer.quant.quantized import Quantized
 from secinfer.quant.ranges import Ranges
 from secinfer.quant.scales import ExponentsBySite, OneExponent, OneFactor, Scales
 from secinfer.quant.sensitivity import noise_gains
+from secinfer.quant.ties import without_ties
 
 # Shares of the tolerance: what the search aims for, and what it accepts. The rest is left for unseen data.
 _AIM, _ACCEPT = 0.75, 0.9
@@ -124,7 +125,7 @@ class ScaleQuant(Quantization):
         for attempt in itertools.count():
             chosen = {site: e + everywhere for site, e in allocator.allocate(aim).items()}
             exponents = {**floor, **{site: max(e, floor.get(site, e)) for site, e in chosen.items()}}
-            quantized = Quantized(seen.graph, ranges, ExponentsBySite(exponents, default_bits), target)
+            quantized = without_ties(seen, ranges, ExponentsBySite(exponents, default_bits), target)
             error = quantized.error(seen, (0, _ACCEPT * target.tolerance))
             if error <= _ACCEPT * target.tolerance:
                 return quantized

@@ -35,3 +35,11 @@ def rounded_map(weight: Tensor, unit: float, bits: int, bias: Tensor | None, sou
         norm = max(norm, norm_bits(rows))
         ends += linear_bounds(rows, None if bias is None else bias[outputs], source)
     return RoundedMap(whole, norm, Interval.around(ends))
+
+
+def transposed(table: Tensor, columns: int) -> Tensor:
+    """With zeros up to that many columns. In one step, each element of a large table would miss the cache."""
+    result, step = table.new_zeros(table.shape[1], columns), max(1, _PIECE_ELEMENTS // table.shape[1])
+    for rows, place in zip(table.split(step), result[:, : len(table)].split(step, 1), strict=True):
+        place.copy_(rows.T)
+    return result

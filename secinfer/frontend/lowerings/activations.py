@@ -7,22 +7,25 @@ from typing import Any
 from torch import Tensor
 
 from secinfer.frontend import affine, logic
-from secinfer.frontend.builder import Builder, Operand, View
+from secinfer.frontend.builder import Builder, Operand, View, formula_of
 from secinfer.frontend.lowerings.arithmetic import clamp
 from secinfer.frontend.lowerings.registry import aten, elementwise, lowers
 
+_INCREASING = (
+    *(aten.sigmoid, aten.log_sigmoid, aten.tanh, aten.erf, aten.selu, aten.atan, aten.sinh, aten.asinh),
+    *(aten.exp, aten.exp2, aten.expm1),
+)
+
 
 def _tabulate(operation: Callable[..., Any], builder: Builder, view: View, *args: Any, **kwargs: Any) -> View:
-    return builder.function(view, lambda x: operation(x, *args, **kwargs))
+    return builder.function(view, formula_of(operation, *args, **kwargs), increasing=operation in _INCREASING)
 
 
 for _operation in (
-    *(aten.sigmoid, aten.tanh, aten.gelu, aten.silu, aten.mish, aten.softplus, aten.log_sigmoid),
-    *(aten.elu, aten.selu, aten.celu, aten.erf, aten.erfc, aten.logit),
-    *(aten.exp, aten.exp2, aten.expm1, aten.log, aten.log2, aten.log10, aten.log1p),
-    *(aten.sqrt, aten.rsqrt, aten.reciprocal),
-    *(aten.sin, aten.cos, aten.tan, aten.asin, aten.acos, aten.atan),
-    *(aten.sinh, aten.cosh, aten.asinh, aten.acosh, aten.atanh),
+    *_INCREASING,
+    *(aten.gelu, aten.silu, aten.mish, aten.softplus, aten.elu, aten.celu, aten.erfc, aten.logit),
+    *(aten.log, aten.log2, aten.log10, aten.log1p, aten.sqrt, aten.rsqrt, aten.reciprocal),
+    *(aten.sin, aten.cos, aten.tan, aten.asin, aten.acos, aten.cosh, aten.acosh, aten.atanh),
 ):
     elementwise(_operation)(partial(_tabulate, _operation))
 

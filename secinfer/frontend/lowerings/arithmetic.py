@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from secinfer.frontend import affine
-from secinfer.frontend.builder import Builder, Operand, Refusal, View
+from secinfer.frontend.builder import Builder, Operand, Refusal, View, formula_of
 from secinfer.frontend.lowerings.registry import aten, elementwise
 
 _HIGHEST_PRODUCT = 4  # a higher power costs less as a function
@@ -55,7 +55,7 @@ def power(builder: Builder, base: Operand, exponent: Operand) -> View | float:
     if not (isinstance(base, View) and isinstance(exponent, int | float)):
         raise Refusal("either the base or the exponent must be a Python number")
     if exponent not in range(_HIGHEST_PRODUCT + 1):
-        return builder.function(base, lambda x: x**exponent)
+        return builder.function(base, formula_of(torch.pow, exponent))
     if exponent < 2:
         return base if exponent else 1
     root = power(builder, base, exponent // 2)
