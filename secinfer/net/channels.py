@@ -4,12 +4,9 @@ There is no thread in the background. One of those that wait moves everybody's m
 on when its own are done. A connection is read only while some thread waits for a message from that peer.
 """
 
-import select
-import socket
 import threading
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -17,6 +14,7 @@ from torch import Tensor
 
 from secinfer.errors import ProtocolAbort
 from secinfer.net import frames
+from secinfer.net.bell import Bell
 from secinfer.net.frames import Frame
 from secinfer.net.links import Links, PeerLost, sendable_size, wrong_size
 from secinfer.net.stream import Stream, Task, Tasks
@@ -51,9 +49,8 @@ class Switchboard:
         self._tasks = Tasks()
         self._writers: dict[str, Task] = {}
         self._readers: dict[str, Task] = {}
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
-        self._tasks.advance(self._answer_bell())
+        self._bell = Bell()
+        self._tasks.advance(self._bell.listen())
 
     def allow(self, count: int, most_bytes: int) -> None:
         self._count, self._most_bytes = max(self._count, count), max(self._most_bytes, most_bytes)
@@ -82,12 +79,11 @@ class Switchboard:
             self._failure = self._failure or error
             for exchange in self._exchanges.values():
                 exchange.changed.notify()
-            self._ring()
+            self._bell.ring()
 
     def close(self) -> None:
         """It takes no lock, since a forked child calls it too."""
         self._bell.close()
-        self._button.close()
 
     def _post(self, exchange: _Exchange, sends: Mapping[str, Frame]) -> None:
         self._exchanges[exchange.channel] = exchange
@@ -96,7 +92,7 @@ class Switchboard:
         for peer in list(exchange.unheard):
             self._hand_over(peer, exchange.channel)
         if self._pumping and exchange.silent:
-            self._ring()
+            self._bell.ring()
 
     def _pump(self, own: _Exchange) -> None:
         while True:
@@ -156,16 +152,6 @@ class Switchboard:
     def _wake(self, exchange: _Exchange) -> None:
         if not exchange.silent:
             exchange.changed.notify()
-
-    def _ring(self) -> None:
-        """Bring the pumping thread out of its wait."""
-        with suppress(OSError):  # it is ringing already, or closed
-            self._button.send(b"!")
-
-    def _answer_bell(self) -> Task:
-        while True:
-            yield self._bell.fileno(), select.POLLIN
-            self._bell.recv(4096)
 
 
 class Channel(Links):

@@ -4,8 +4,6 @@ Each pair of parties has two connections. The protocol has the data one to itsel
 short notes and a heartbeat, which goes on however long a party computes, or leaves its data unread.
 """
 
-import select
-import socket
 import struct
 import threading
 import time
@@ -16,6 +14,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from secinfer.errors import LinkError, ProtocolAbort, SecinferError
+from secinfer.net.bell import Bell
 from secinfer.net.door import Finding
 from secinfer.net.links import PeerLost
 from secinfer.net.stream import Stream, Task, Tasks
@@ -82,9 +81,8 @@ class Watch:
         self._changed = threading.Condition()  # also guards the control streams and their tasks
         self._farewell: bytes | None = None  # its frame, once this is closed
         self._first_data: _FirstData | None = None
-        self._bell, self._ear = socket.socketpair()
-        self._bell.setblocking(False)
-        self._tasks = Tasks([self._hear_bell()])
+        self._bell = Bell()
+        self._tasks = Tasks([self._bell.listen()])
         self._thread = threading.Thread(target=self._run, name=f"secinfer-{name}-watch", daemon=True)
         self._thread.start()
 
@@ -104,7 +102,7 @@ class Watch:
             else:
                 self._controls[peer] = control = _Control(stream)
                 self._tasks.advance(self._listen(peer, control))
-                self._ring()
+                self._bell.ring()
             self._changed.notify_all()
 
     def await_peers(self, peers: Iterable[str], seconds: float) -> None:
@@ -151,7 +149,7 @@ class Watch:
                 self.failure = failure
                 for stream in self._data.values():
                     stream.interrupt()
-                self._ring()
+                self._bell.ring()
                 self._changed.notify_all()
 
     def cause(self, error: BaseException) -> BaseException:
@@ -177,7 +175,6 @@ class Watch:
             control.stream.close()
         self.links.close()
         self._bell.close()
-        self._ear.close()
 
     def _run(self) -> None:
         next_beat = time.monotonic() + HEARTBEAT_SECONDS
@@ -235,21 +232,10 @@ class Watch:
         elif len(control.outbox) == 1:
             self._tasks.advance(self._send(control))
             if control.outbox:
-                self._ring()
+                self._bell.ring()
 
     def _send(self, control: _Control) -> Task:
         with suppress(OSError):  # `_listen` finds that too, after any farewell
             while control.outbox:
                 yield from control.stream.write(control.outbox[0])
                 control.outbox.popleft()
-
-    def _ring(self) -> None:
-        """Make the thread look at its tasks again."""
-        with suppress(BlockingIOError):
-            self._bell.send(b"\0")
-
-    def _hear_bell(self) -> Task:
-        with suppress(OSError):  # closed by the garbage collector, in this very thread
-            while True:
-                yield self._ear.fileno(), select.POLLIN
-                self._ear.recv(4096)

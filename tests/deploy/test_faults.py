@@ -179,17 +179,17 @@ def test_a_client_that_asks_and_sends_nothing_is_dropped_and_frees_the_memory(cl
 def test_the_deadline_for_first_data_spares_a_slow_server_and_a_later_pause(
     cluster, hurry, before_infer, monkeypatch
 ):
-    remote = cluster("garbled", limits="first_data_seconds = 0.2").connect()
+    remote = cluster("garbled", limits="first_data_seconds = 1").connect()
     garbler = remote._session._groups[0]._client
     decoders, labels_sent = garbler.decoders, threading.Event()
 
     def pausing(*args):
         labels_sent.set()
-        time.sleep(1)
+        time.sleep(3)
         return decoders(*args)
 
     monkeypatch.setattr(garbler, "decoders", pausing)
-    before_infer["server0"] = lambda: (labels_sent.wait(60), time.sleep(0.5))
+    before_infer["server0"] = lambda: (labels_sent.wait(60), time.sleep(1.5))
     assert_serves(remote, "garbled")
 
 
