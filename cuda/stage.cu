@@ -18,10 +18,16 @@ struct StageLaunch {
   uint64_t* digest;  // may be null
 };
 
-template <class Word>
-class BlockRunner : public StageTile<BlockRunner<Word>, Word, Lanes<Word>, 1> {
+template <class W>
+struct BlockRing {
+  using Word = W;
   using V = Lanes<Word>;
-  using Base = StageTile<BlockRunner, Word, V, 1>;
+};
+
+template <class Word>
+class BlockRunner : public StageTile<BlockRunner<Word>, BlockRing<Word>, 1> {
+  using V = Lanes<Word>;
+  using Base = StageTile<BlockRunner, BlockRing<Word>, 1>;
   using Base::elements_, Base::lanes_, Base::kBits;
 
  public:

@@ -6,9 +6,11 @@
 namespace secinfer {
 namespace {
 
-template <class Word, class V>
-class TileRunner : public StageTile<TileRunner<Word, V>, Word, V, kRowBytes / sizeof(V)> {
-  using Base = StageTile<TileRunner, Word, V, kRowBytes / sizeof(V)>;
+template <class Ring>
+class TileRunner : public StageTile<TileRunner<Ring>, Ring, kRowBytes / sizeof(typename Ring::V)> {
+  using Word = typename Ring::Word;
+  using V = typename Ring::V;
+  using Base = StageTile<TileRunner, Ring, kRowBytes / sizeof(V)>;
   using Base::job_, Base::tile_, Base::elements_, Base::lanes_, Base::kBits, Base::kRowLanes,
       Base::kRowVectors;
 
@@ -104,7 +106,7 @@ class TileRunner : public StageTile<TileRunner<Word, V>, Word, V, kRowBytes / si
 template <class Ring>
 void run_stage(const StageJob& job, Span tiles, StageScratch& scratch) {
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    TileRunner<typename Ring::Word, typename Ring::V>(job, tile, scratch).run();
+    TileRunner<Ring>(job, tile, scratch).run();
   }
 }
 

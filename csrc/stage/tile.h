@@ -13,8 +13,11 @@ namespace secinfer {
 namespace {
 
 // It works on kOwned vectors of each row, from `registers` on: all of them on the CPU, one in a GPU thread.
-template <class Runner, class Word, class V, int kOwned>
+template <class Runner, class Ring, int kOwned>
 class StageTile {
+  using Word = typename Ring::Word;
+  using V = typename Ring::V;
+
  public:
   SECINFER_INLINE void run() {
     for (const Instruction *i = job_.instructions, *end = i + job_.length; i != end; ++i) execute(*i);

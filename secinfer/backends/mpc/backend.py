@@ -25,6 +25,7 @@ from secinfer.plan.cache import by_plan
 from secinfer.plan.program import Plan, ShortIndex, Weights
 
 _PIECE_ELEMENTS = 1 << 20
+_GPU_PIECE_ELEMENTS = 1 << 24  # each round costs a launch and two copies, however little it does
 _LANES = 4  # keep a GPU or a network busy
 _MOST_LANES = 128
 _ROTATED_BYTES = 1 << 30  # the most weights that a server holds for a rotation that nobody asked for
@@ -51,6 +52,7 @@ class MpcBackend(Backend):
     rotate: bool | None = None
     _network: dict[str, float] = field(default_factory=dict, repr=False, hash=False, kw_only=True)
     _devices: Sequence[str] = field(default=("cpu",), repr=False, kw_only=True)
+    _gpu_sized: bool | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.weights not in ("secret", "public"):
@@ -76,10 +78,11 @@ class MpcBackend(Backend):
         return None if self.key_bits is None else ShortIndex(self.key_bits)
 
     def on(self, devices: Sequence[str]) -> Self:
-        """The first call settles `lanes`, so that hosts with different devices still agree on it."""
+        """The first call settles the lanes and their size, so hosts with different devices still agree."""
         waits = self._network or list(devices) != ["cpu"]
         lanes = self.lanes or (_round_up(_LANES, len(devices)) if waits else 1)
-        return replace(self, lanes=lanes, _devices=tuple(devices))
+        gpu_sized = "cpu" not in devices if self._gpu_sized is None else self._gpu_sized
+        return replace(self, lanes=lanes, _devices=tuple(devices), _gpu_sized=gpu_sized)
 
     def over(self, network: Network) -> Self:
         return replace(self, _network=asdict(network))
@@ -150,7 +153,8 @@ class MpcBackend(Backend):
             rotate = limited and len(assignments) * self._weight_bytes(plan) <= _ROTATED_BYTES
         assignments = assignments if rotate else assignments[:1]
         count = _round_up(self.lanes or 1, len(assignments))
-        return Lanes(assignments, count, piece=max(1, _PIECE_ELEMENTS // plan.peak_size()))
+        elements = _GPU_PIECE_ELEMENTS if self._gpu_sized else _PIECE_ELEMENTS
+        return Lanes(assignments, count, piece=max(1, elements // plan.peak_size()))
 
     def _weight_bytes(self, plan: Plan) -> int:
         return sum(
