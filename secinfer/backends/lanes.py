@@ -222,7 +222,7 @@ class _Conversations(Generic[Role]):
                 self._next_lane = (self._next_lane + 1) % len(self._channels)
         return shares
 
-    def _together(self, jobs: Mapping[int, Callable[[], Outcome]]) -> list[Outcome]:
+    def _together(self, jobs: dict[int, Callable[[], Outcome]]) -> list[Outcome]:
         """Run each job in its lane."""
         meter, invitations = self._links.meter, {lane: invitation() for lane in jobs}
         for channel in self._channels:
@@ -258,11 +258,15 @@ class _Conversations(Generic[Role]):
                 thread.start()
             for thread in threads:
                 thread.join()
-        except BaseException:  # Ctrl-C
+            if errors:
+                raise errors[0]
+        except BaseException:  # also Ctrl-C
+            fellows.abort()
             self._channels[0].interrupt()
+            # A traceback leads back to these through `work`, and would keep the material.
+            errors.clear()
+            jobs.clear()
             raise
-        if errors:
-            raise errors[0]
         meter.absorb([channel.take_meter() for channel in self._channels])
         meter.enter(END)
         return [outcomes[lane] for lane in jobs]

@@ -8,11 +8,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 from secinfer.display.screens import Line, Screen, find_screen
 from secinfer.display.units import printable
@@ -21,8 +20,6 @@ QUIET_SECONDS = 1.0
 _TITLE_SECONDS = 0.3  # that an inner job lasts before it is named
 _TICK_SECONDS = 0.1
 _NEARLY_DONE = 0.8
-
-Item = TypeVar("Item")
 
 
 @dataclass(eq=False, slots=True)
@@ -51,20 +48,13 @@ def progress(title: str, total: int | None = None, poll: Callable[[], float] | N
         _board.remove(job)
 
 
-def track(items: Collection[Item], title: str) -> Iterator[Item]:
-    with progress(title, len(items)) as job:
-        for item in items:
-            yield item
-            job.advance()
-
-
 class _Board:
     """Every job in progress, by the thread that does it, the outermost first."""
 
     def __init__(self) -> None:
         self.screen: Screen | None = None  # while it shows something
         self._jobs: dict[Job, int] = {}
-        self._lock = threading.RLock()  # the garbage collector may close a `track`
+        self._lock = threading.Lock()
         self._ticker: threading.Thread | None = None
 
     def add(self, job: Job, screen: Screen) -> None:

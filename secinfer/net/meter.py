@@ -89,7 +89,7 @@ class Meter:
     def samples_done(self, steps: int) -> float:
         """Roughly, in a plan of that many steps. Any thread may ask."""
         last = self._marks[-1][0] if self._marks else BEGIN
-        share = 1 if last in (END, _IDLE) else max(last, 0) / steps
+        share = 1 if last in (END, _IDLE) else (last + 2) / (steps + 2)  # above zero once it has begun
         return self._swept + self._sweeping * share + sum(lane.samples_done(steps) for lane in self.lanes)
 
     def tallies(self) -> list[Tally]:

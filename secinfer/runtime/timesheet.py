@@ -57,6 +57,10 @@ class Timesheet:
         return {party: side_by_side(workers[party]) for party in sorted(workers)}
 
 
+def _format_time(seconds: float) -> str:
+    return f"{seconds * 1e6:.0f} us" if seconds < 1e-3 else format_seconds(seconds)
+
+
 class Breakdown(Page):
     """A call's measured seconds and bytes, for each layer or step and each party. Bytes are the sender's."""
 
@@ -81,7 +85,7 @@ class Breakdown(Page):
     def blocks(self) -> Sequence[Block]:
         names = [Column("layer", "layer", hint="where"), Column("operations", "does", optional=True)]
         times = [
-            Column(f"{party} {key}_seconds", key, format_seconds, party, bar=key == "working")
+            Column(f"{party} {key}_seconds", key, _format_time, party, bar=key == "working")
             for party in self._parties
             for key in ("working", "waiting")
         ]

@@ -115,7 +115,7 @@ def test_a_long_call_keeps_few_marks(monkeypatch):
         for step in range(5):
             counter.enter(step)
             counter.sending(step, offline=False)
-    assert counter.samples_done(5) == pytest.approx(99.8)
+    assert counter.samples_done(5) == pytest.approx(99 + 6 / 7)
     counter.enter()
     assert len(counter._marks) < 30
     assert [x.online_bytes for x in counter.tallies()] == [0, 100, 200, 300, 400]

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -16,7 +17,8 @@ from torch import nn
 import secinfer
 from secinfer import RangeError, garbling
 from secinfer.backends import BACKENDS
-from tests.deploy.conftest import saved  # noqa: F401
+from tests.deploy.clusters import eventually
+from tests.deploy.conftest import cluster, saved  # noqa: F401
 from tests.deploy.models import compiled, inputs, tiny
 from tests.runtime.conftest import leftovers  # noqa: F401
 
@@ -50,6 +52,11 @@ def material(monkeypatch):
 
 def subclasses(kind):
     return [x for child in kind.__subclasses__() for x in (child, *subclasses(child))]
+
+
+def interrupted(*arguments, kind=KeyboardInterrupt):
+    del arguments
+    raise kind
 
 
 def alive(references):
@@ -91,20 +98,39 @@ def test_a_kept_error_holds_no_party_and_no_material(saved, material, backend): 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, RuntimeError])
 def test_an_interrupted_call_frees_the_material_at_once(saved, material, monkeypatch, backend, kind):  # noqa: F811
-    def interrupted(*_):
-        del _
-        raise kind
-
     secure = secinfer.load(saved(backend))
     secure.prepare(2)
     running = weakref.ref(secure._session._running)
     ((_, client, _),) = running().installed.values()
-    monkeypatch.setattr(type(client), "infer", interrupted)
+    monkeypatch.setattr(type(client), "infer", partial(interrupted, kind=kind))
     del client
     with pytest.raises((KeyboardInterrupt, secinfer.LinkError)) as kept:
         secure(X[:1])
     assert kept.value.__traceback__
     assert not alive([running, *material])
+
+
+def test_connecting_again_ends_the_old_conversation(cluster, monkeypatch):  # noqa: F811
+    path, threads = cluster().path, set(threading.enumerate())
+    remote = secinfer.connect(path, stock=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(secinfer.backends.mpc.client.MpcClient, "infer", interrupted)
+        with pytest.raises(KeyboardInterrupt) as kept:
+            remote(X)
+    kept = kept, remote(X), remote.last_run
+    watched = [weakref.ref(remote), weakref.ref(remote._session)]
+    del remote
+    assert not alive(watched)
+    eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_lanes_keep_no_material_after_ctrl_c(material, monkeypatch):
+    secure = secinfer.compile(tiny(), inputs(64), backend=secinfer.Trio(lanes=2))
+    secure.prepare(2)
+    monkeypatch.setattr(secinfer.backends.mpc.client.MpcClient, "infer", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        secure(X)
+    assert not alive(material)
 
 
 def test_two_modules_share_nothing(saved):  # noqa: F811

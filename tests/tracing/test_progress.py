@@ -7,7 +7,7 @@ import pytest
 import secinfer
 from secinfer.display import progress as bars
 from secinfer.display import screens
-from secinfer.display.progress import progress, track
+from secinfer.display.progress import progress
 from secinfer.runtime import session
 from tests.deploy.clusters import eventually
 from tests.deploy.conftest import saved  # noqa: F401
@@ -40,7 +40,7 @@ def watch(monkeypatch):
 
 def test_a_pipe_gets_nothing_and_no_thread(monkeypatch, capfd):
     monkeypatch.setattr(bars, "QUIET_SECONDS", 0)
-    for _ in track(range(3), "Counting"):
+    with progress("Counting", 3):
         assert not ticking()
     assert capfd.readouterr() == ("", "")
 
