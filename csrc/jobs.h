@@ -38,7 +38,8 @@ struct Geometry {
   bool depthwise() const { return groups > 1 && groups == channels && groups == out_channels; }
 };
 
-// Weights are stored in panels: one cache line of output channels for each tap and input channel.
+// Weights are stored in panels: one cache line of output channels for each tap and input channel. The
+// last of several panels holds the last channels, and so may repeat some of the one before.
 constexpr int kPanelBytes = 64;
 constexpr int kMostPixels = 6;
 
@@ -63,9 +64,35 @@ struct ConvJob {
   int64_t panels;
 };
 
-// Winograd's method works on patches of 4x4 inputs and 2x2 outputs. Its weights are 16 groups, one a point.
-constexpr int kPatchPoints = 16;
-constexpr int kBlockPatches = 36;
+// Winograd's methods give a square patch of outputs from a square of products. Each of those is a point, and
+// has a group of the weights. As secinfer.ops.methods.PATCHES.
+struct PatchShape {
+  int64_t side, points_across;
+};
+constexpr int kPatchKinds = 3;
+constexpr PatchShape kPatchShapes[kPatchKinds] = {{2, 4}, {3, 6}, {4, 6}};
+
+// A few patches, and the scratch that they are worked on in.
+struct PatchBlock {
+  Span patches;
+  void* spread;  // [points, patches, channels], with the points `point_bytes` apart
+  int64_t point_bytes;
+  void* products;     // [patches, points, the most panels at once]
+  const void* zeros;  // for a pixel's channels, in or out
+};
+
+// ---- Rescaling in the clear ----
+
+// As secinfer.plan.program.Rescale. The draws are uniform words, one an element, or null.
+struct RescaleJob {
+  const void* input;
+  const void* rounding;
+  const void* blurring;
+  void* output;
+  int64_t output_bytes;
+  int64_t shift, kept, blur;  // `kept` is zero if nothing is checked
+  bool rectify;
+};
 
 // ---- Stages: straight-line programs over tiles of elements ----
 

@@ -7,9 +7,9 @@ A row runs if any regular expression is found in its name, which reads like "VGG
 A row's floor is the work that its method needs, over the best rates that the machine shows in the same run.
 All parties share the cores, so the terms add up:
 
-- Products, at the rate for their word. Taps that meet padding do not count, and Winograd's method counts
-  16 for 36. Reading the weights once takes their place if that is slower. Tabula's encrypted layers count
-  their modular products.
+- Products, at the rate for their word. Taps that meet padding do not count, nor do those that
+  Winograd's method saves. Reading the weights once takes their place if that is slower. Tabula's encrypted
+  layers count their modular products.
 - AES blocks.
 - Bytes sent, at the rate of a copy in memory, or of TLS on loopback with both its ends.
 
@@ -83,7 +83,9 @@ def main(patterns: list[str]) -> None:
     if not (jobs := {model: ways for model in CASES if (ways := chosen(model, patterns))}):
         raise SystemExit(f"No row matches. The models are {', '.join(CASES)}.")
     rates, rows = measure_rates(), []
-    Table().row({"billions a second": "", **{unit: _figure(rate / 1e9) for unit, rate in rates.items()}})
+    table = Table()
+    for unit, rate in rates.items():
+        table.row({"work": unit, "billions a second": _figure(rate / 1e9)})
     print()
     table, forks = Table(), multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(["benchmarks.floors.subject", "torch._dynamo"])

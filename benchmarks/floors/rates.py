@@ -14,7 +14,7 @@ from secinfer.net.stream import Stream, Task, Tasks
 from secinfer.ops import aes, polynomials
 from secinfer.ops.digits import DigitConvolution
 from secinfer.ops.geometry import Geometry
-from secinfer.ops.ring import Convolution
+from secinfer.ops.ring import Convolution, ring_for
 from secinfer.ops.threads import own_threads
 
 FLOAT, MODULAR = "float products", "modular products"
@@ -26,8 +26,9 @@ _DENSE = [Geometry.dense(576, 256, 256), Geometry.dense(144, 1024, 256)]
 _LARGEST_READ = 1 << 28  # far beyond any cache
 
 
-def products(bits: int) -> str:
-    return f"{bits}-bit products"
+def products(bits: int, *, narrow: bool = False) -> str:
+    """If `narrow`, their factors have half as many bits."""
+    return f"{bits // 2}-to-{bits}-bit products" if narrow else f"{bits}-bit products"
 
 
 def measure_rates() -> dict[str, float]:
@@ -54,9 +55,12 @@ def _trials(sender: Stream, receiver: Stream) -> Iterator[tuple[str, int, Callab
     for g in _DENSE:
         x, weight = torch.ones(1, g.in_size), torch.ones(g.weight_shape)
         yield FLOAT, g.multiply_adds, partial(torch.mm, x.view(g.width, -1), weight.view(g.channels, -1))
-        for ring in torch.int32, torch.int64:
-            layer = Convolution(g, weight.to(ring), None)
-            yield products(8 * ring.itemsize), g.multiply_adds, partial(layer, x.to(ring))
+        for bits, factor_bits in (32, 16), (32, 32), (64, 32), (64, 64):
+            layer = Convolution(
+                g, weight.to(ring_for(bits)), None, input_bits=factor_bits, weight_bits=factor_bits
+            )
+            unit = products(bits, narrow=factor_bits < bits)
+            yield unit, g.multiply_adds, partial(layer, x.to(ring_for(factor_bits)))
         layer, out = DigitConvolution(g, weight.long(), 3), torch.empty(1, g.out_size, dtype=torch.uint8)
         yield products(8), g.multiply_adds, partial(layer, x.byte(), out)
 

@@ -7,7 +7,8 @@ from typing import TypeAlias
 from benchmarks.floors.rates import AES, FLOAT, MEMORY, MODULAR, products, reading_seconds
 from secinfer.backends.base import Backend
 from secinfer.backends.prediction import multiply_adds
-from secinfer.ops.ring import ring_for, suits_winograd
+from secinfer.ops.methods import choose_method
+from secinfer.ops.ring import ring_for
 from secinfer.plan.program import Add, Gather, Linear, MatrixProduct, Plan, Product, Step
 
 Needs: TypeAlias = Counter[str]
@@ -28,9 +29,9 @@ def running(backend: Backend, plan: Plan, samples: int, transport: str, phase: s
     """A whole call, or only the "offline" or the "online" phase of prepared samples."""
     needs: Needs = Counter()
     for row in backend.predict(plan, samples, prepared=phase is not None).rows:
-        share = _needed_share(plan.steps[row.place]) if row.place >= 0 else 1
         for count in (getattr(row, phase),) if phase else (row.offline, row.online):
             for bits in 8, 32, 64:
+                share = _needed_share(plan.steps[row.place], bits) if row.place >= 0 else 1
                 needs[products(bits)] += round(share * getattr(count, f"multiply_adds_{bits}"))
             needs.update({MODULAR: count.modular_products, AES: count.aes_blocks, transport: count.bytes})
     needs[WEIGHTS] = _weight_bytes(plan) * (1 if phase else len(backend.servers))
@@ -44,45 +45,34 @@ def dealing(backend: Backend, plan: Plan) -> Needs:
 def simulating(plan: Plan, samples: int) -> Needs:
     needs: Needs = Counter()
     for step in plan.steps:
-        word_bytes = ring_for(step.bits).itemsize
-        needs[products(8 * word_bytes)] += samples * _products(step)
-        if not isinstance(step, Linear | Add | Gather | Product | MatrixProduct):  # those could be fused
+        word_bytes = ring_for(step.signed_bits).itemsize
+        if isinstance(step, Linear):
+            widths = step.signed_bits, plan.steps[step.sources[0]].signed_bits, step.weight_bits
+            method = choose_method(step.geometry, word_bytes, *widths)
+            needs[products(8 * word_bytes, narrow=method.narrow)] += samples * method.products
+            needs[WEIGHTS] += math.prod(step.geometry.weight_shape) * word_bytes >> method.narrow
+        elif isinstance(step, Product | MatrixProduct):
+            narrow = all(plan.steps[source].signed_bits <= 4 * word_bytes for source in step.sources)
+            needs[products(8 * word_bytes, narrow=narrow)] += samples * multiply_adds(step)
+        elif not isinstance(step, Add | Gather):  # those could be fused with a neighbour
             needs[MEMORY] += samples * step.size * word_bytes
-    needs[WEIGHTS] = _weight_bytes(plan)
     return needs
 
 
 def calibrating(plan: Plan, samples: int) -> Needs:
     """A pass in floats and one in integers."""
-    return simulating(plan, samples) + Counter({FLOAT: samples * sum(map(_products, plan.steps))})
+    floats = sum(multiply_adds(step) * _needed_share(step) for step in plan.steps)
+    return simulating(plan, samples) + Counter({FLOAT: round(samples * floats)})
 
 
-def _products(step: Step) -> int:
-    return round(multiply_adds(step) * _needed_share(step))
-
-
-def _needed_share(step: Step) -> float:
-    """Of the step's nominal multiply-adds."""
+def _needed_share(step: Step, word_bits: int | None = None) -> float:
+    """Of the step's nominal multiply-adds. Only the rings' words have Winograd's method."""
     if not isinstance(step, Linear):
         return 1
     g = step.geometry
-    axes = zip(
-        (g.height, g.width),
-        (g.out_height, g.out_width),
-        g.kernel,
-        g.stride,
-        g.padding,
-        g.dilation,
-        strict=True,
-    )
-    inside = math.prod(
-        sum(
-            0 <= at * stride + tap * dilation - padding < size for at in range(outputs) for tap in range(taps)
-        )
-        / (outputs * taps)
-        for size, outputs, taps, stride, padding, dilation in axes
-    )
-    return min(inside, 16 / 36) if suits_winograd(g) else inside
+    if word_bits in (32, 64):
+        return choose_method(g, word_bits // 8, step.bits).products / g.multiply_adds
+    return g.taps_inside / (g.out_height * g.out_width * math.prod(g.kernel))
 
 
 def _weight_bytes(plan: Plan) -> int:

@@ -26,6 +26,22 @@ struct WideRing : Ring<uint64_t, 32, 2, 1> {
   };
 };
 
+struct PairRing : Ring<uint32_t, 32, 6, 1> {
+  struct Sum : Ring::Sum {
+    SECINFER_INLINE void add(V x, V w) { lanes += V(_mm256_madd_epi16(__m256i(x), __m256i(w))); }
+  };
+};
+
+// Its product reads only the low half of each lane.
+struct HalfRing : WideningRing<32, 6> {
+  static SECINFER_INLINE V broadcast(Input x) { return V(Vector<Input, 32>{} + x); }
+  static SECINFER_INLINE V lanes(const Input* x) { return V(_mm256_cvtepu32_epi64(load<__m128i>(x))); }
+
+  struct Sum : Ring::Sum {
+    SECINFER_INLINE void add(V x, V w) { lanes += V(_mm256_mul_epi32(__m256i(x), __m256i(w))); }
+  };
+};
+
 // Two products of digits stay below 2^15, so this never saturates.
 struct Dot : HalvesDot<32, 6> {
   static SECINFER_INLINE V add(V sum, V x, V w) {
@@ -35,8 +51,9 @@ struct Dot : HalvesDot<32, 6> {
 
 }  // namespace
 
-const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>>, kRingKernels<WideRing>,
-                                 &kAvx2Transform};
+const ConvKernels kAvx2Pairs = kDirectKernels<PairRing>, kAvx2Widening = kConvKernels<HalfRing>;
+const VectorKernels kAvx2Vectors{kRingKernels<Ring<uint32_t, 32, 6, 1>, &kAvx2Pairs>,
+                                 kRingKernels<WideRing, &kAvx2Widening>, &kAvx2Transform};
 const DigitKernels kAvx2Digits = kDigitKernels<Dot>;
 
 }  // namespace secinfer

@@ -6,8 +6,8 @@ SECINFER_BEGIN_TARGET("avx512f,avx512dq")
 
 namespace secinfer {
 
-const VectorKernels kAvx512Vectors{kRingKernels<Ring<uint32_t, 64, 6, 4>>,
-                                   kRingKernels<Ring<uint64_t, 64, 6, 4>>, &kAvx2Transform};
+const VectorKernels kAvx512Vectors{kRingKernels<Ring<uint32_t, 64, 6, 4>, &kAvx2Pairs>,
+                                   kRingKernels<Ring<uint64_t, 64, 6, 4>, &kAvx2Widening>, &kAvx2Transform};
 
 }  // namespace secinfer
 SECINFER_END_TARGET

@@ -15,12 +15,26 @@
 
 namespace secinfer {
 
-struct RingKernels {
+struct PatchKernels {
+  void (*spread)(const ConvJob& job, const PatchBlock& block);
+  // Some panels of the outputs, once the block's inputs have been spread.
+  void (*collect)(const ConvJob& job, const PatchBlock& block, Span panels);
+};
+
+struct ConvKernels {
   int64_t pixels;  // the most in a PixelTile
-  int64_t panels;  // the most that `convolve` takes at once
+  int64_t panels;  // the most that a kernel takes at once
   void (*convolve)(const ConvJob& job, const PixelTile* tiles, int64_t count, int64_t group, Span panels);
-  // Takes up to kBlockPatches, and scratch for every point of them and one more, in and out.
-  void (*winograd)(const ConvJob& job, Span patches, void* scratch);
+  PatchKernels patches[kPatchKinds];
+};
+
+struct RingKernels {
+  ConvKernels conv;
+  // For 32-bit inputs. A 32-bit ring takes each word for two signed halves, and adds their products; it has
+  // no patches. A 64-bit ring's weights must fit 32 signed bits.
+  const ConvKernels* narrow_conv;
+  // Whether any element left its range.
+  bool (*rescale)(const RescaleJob& job, Span elements);
   void (*run_stage)(const StageJob& job, Span tiles, StageScratch& scratch);
   void (*gather)(const void* in, int64_t in_size, const int32_t* index, int64_t terms, int64_t size,
                  Span part, void* out);
@@ -72,6 +86,7 @@ void use_instruction_set(int64_t position);
 // Constant-time, on any processor.
 void expand_aes_key(const uint8_t* key, uint8_t* round_keys);
 
+extern const ConvKernels kAvx2Pairs, kAvx2Widening;
 extern const VectorKernels kPortableVectors, kAvx2Vectors, kAvx512Vectors;
 extern const CryptoKernels kPortableCrypto, kAesNiCrypto, kVaes256Crypto, kVaes512Crypto, kArmCrypto;
 extern const DigitKernels kPortableDigits, kAvx2Digits, kVnniDigits;

@@ -3,6 +3,7 @@
 
 #include "kernels/conv.h"
 #include "kernels/gather.h"
+#include "kernels/rescale.h"
 #include "kernels/stage.h"
 #include "kernels/winograd.h"
 
@@ -10,8 +11,21 @@ namespace secinfer {
 namespace {
 
 template <class Ring>
-constexpr RingKernels kRingKernels{Ring::kPixels,  Ring::kPanels,   convolve<Ring>,
-                                   winograd<Ring>, run_stage<Ring>, gather<Ring>};
+constexpr ConvKernels kDirectKernels{Ring::kPixels, Ring::kPanels, convolve<Ring>, {}};
+
+template <class Ring, int kKind>
+constexpr PatchKernels kPatchKernels{spread<typename Ring::Input, sizeof(typename Ring::V), kKind>,
+                                     collect<Ring, kKind>};
+
+template <class Ring>
+constexpr ConvKernels kConvKernels{Ring::kPixels,
+                                   Ring::kPanels,
+                                   convolve<Ring>,
+                                   {kPatchKernels<Ring, 0>, kPatchKernels<Ring, 1>, kPatchKernels<Ring, 2>}};
+
+template <class Ring, const ConvKernels* kNarrow>
+constexpr RingKernels kRingKernels{kConvKernels<Ring>, kNarrow, rescale<typename Ring::Word>, run_stage<Ring>,
+                                   gather<Ring>};
 
 }  // namespace
 }  // namespace secinfer

@@ -1,7 +1,7 @@
-// Wrapping convolution and GEMM: a few pixels times a few panels of output channels, in registers.
+// Wrapping convolution and GEMM, tap by tap.
 #pragma once
 
-#include "kernels/vector.h"
+#include "kernels/products.h"
 
 namespace secinfer {
 namespace {
@@ -9,32 +9,34 @@ namespace {
 template <class Ring, int kPanels>
 class Convolver {
   using Word = typename Ring::Word;
+  using Input = typename Ring::Input;
   using V = typename Ring::V;
-  using Sum = typename Ring::Sum;
-  static constexpr int64_t kLanes = sizeof(V) / sizeof(Word);
-  static constexpr int64_t kPanelWords = kPanelBytes / sizeof(Word);
-  static constexpr int kPanelVectors = kPanelBytes / sizeof(V);
-  static constexpr int kVectors = kPanels * kPanelVectors;
-  static constexpr int64_t kWords = kPanels * kPanelWords;
+  using Panels = Strip<Ring, kPanels>;
+  static constexpr int64_t kLanes = Panels::kLanes, kPanelWords = Panels::kPanelWords;
+  static constexpr int kVectors = Panels::kVectors;
 
  public:
-  Convolver(const ConvJob& job, int64_t group, int64_t panel) : shape_(job.geometry) {
-    const bool depthwise = shape_.depthwise();
-    const int64_t group_outputs = depthwise ? shape_.out_channels : shape_.out_channels / shape_.groups;
-    const int64_t first_output = group * group_outputs + panel * kPanelWords;
-    depth_ = shape_.channels / shape_.groups;
-    panel_stride_ = shape_.kernel_height * shape_.kernel_width * depth_ * kPanelWords;
-    outputs_ = std::min(kWords, group_outputs - panel * kPanelWords);
-    input_ = static_cast<const Word*>(job.input) + (depthwise ? first_output : group * depth_);
-    weights_ = static_cast<const Word*>(job.weights) + (group * job.panels + panel) * panel_stride_;
-    output_ = static_cast<Word*>(job.output) + first_output;
-    if (job.bias) std::copy_n(static_cast<const Word*>(job.bias) + first_output, outputs_, bias_);
+  Convolver(const ConvJob& job, int64_t group, int64_t panel)
+      : shape_(job.geometry),
+        depthwise_(shape_.depthwise()),
+        depth_(shape_.channels / shape_.groups),
+        outputs_(depthwise_ ? shape_.out_channels : shape_.out_channels / shape_.groups),
+        strip_(panel, outputs_, shape_.kernel_height * shape_.kernel_width * depth_),
+        input_(static_cast<const Input*>(job.input) + group * depth_),
+        weights_(static_cast<const Word*>(job.weights) + (group * job.panels + panel) * strip_.panel_stride),
+        output_(static_cast<Word*>(job.output) + group * outputs_) {
+    if (!job.bias) return;
+    const Word* bias = static_cast<const Word*>(job.bias) + group * outputs_;
+    for (int p = 0; p < kPanels; ++p) {
+      const int64_t first = strip_.channel[p * Panels::kPanelVectors];
+      std::copy_n(bias + first, std::min(outputs_, kPanelWords), bias_ + p * kPanelWords);
+    }
   }
 
   template <int kPixels = Ring::kPixels>
   void run(const PixelTile& tile) const {
     if (tile.count == kPixels) {
-      shape_.depthwise() ? multiply<kPixels, true>(tile) : multiply<kPixels, false>(tile);
+      depthwise_ ? multiply<kPixels, true>(tile) : multiply<kPixels, false>(tile);
     } else if constexpr (kPixels > 1) {
       run<kPixels - 1>(tile);
     }
@@ -43,80 +45,47 @@ class Convolver {
  private:
   template <int kPixels, bool kDepthwise>
   __attribute__((noinline)) void multiply(const PixelTile& tile) const {
-    Sum sums[kPixels][kVectors] = {};
+    typename Panels::template Sums<kPixels> sums = {};
     // Taps side by side in the input are one run, which keeps layers with few channels efficient.
-    const bool joined = shape_.groups == 1 && shape_.dilation_across == 1;
+    const bool joined = !kDepthwise && shape_.groups == 1 && shape_.dilation_across == 1;
     const int64_t run_taps = joined ? tile.columns.end - tile.columns.begin : 1;
     for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
       for (int64_t column = tile.columns.begin; column < tile.columns.end; column += run_taps) {
         const int64_t tap =
             (row * shape_.dilation_down * shape_.width + column * shape_.dilation_across) * shape_.channels;
         const Word* weights = weights_ + (row * shape_.kernel_width + column) * depth_ * kPanelWords;
-        const Word* pixels[kPixels];
+        const Input* pixels[kPixels];
         SECINFER_UNROLL
         for (int p = 0; p < kPixels; ++p) pixels[p] = input_ + (tile.in[p] + tap);
         if constexpr (kDepthwise) {
-          add_by_channel(sums, pixels, weights);
+          strip_.template add_by_channel<kPixels>(sums, pixels, weights);
         } else {
-          add_across_channels(sums, pixels, weights, run_taps * depth_);
+          strip_.template add_across_channels<kPixels>(sums, pixels, weights, run_taps * depth_);
         }
       }
     }
-    SECINFER_UNROLL
-    for (int p = 0; p < kPixels; ++p) write(sums[p], output_ + tile.out[p]);
-  }
-
-  SECINFER_INLINE V weight(const Word* weights, int v) const {
-    return load<V>(weights + v / kPanelVectors * panel_stride_ + v % kPanelVectors * kLanes);
-  }
-
-  template <int kPixels>
-  SECINFER_INLINE void add_across_channels(Sum (&sums)[kPixels][kVectors], const Word* const* pixels,
-                                           const Word* weights, int64_t length) const {
-    for (int64_t k = 0; k < length; ++k, weights += kPanelWords) {
-      V w[kVectors];
-      SECINFER_UNROLL
-      for (int v = 0; v < kVectors; ++v) w[v] = weight(weights, v);
-      SECINFER_UNROLL
-      for (int p = 0; p < kPixels; ++p) {
-        const V x = V{} + pixels[p][k];
-        SECINFER_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[p][v].add(x, w[v]);
-      }
-    }
-  }
-
-  template <int kPixels>
-  SECINFER_INLINE void add_by_channel(Sum (&sums)[kPixels][kVectors], const Word* const* pixels,
-                                      const Word* weights) const {
-    Word partial[kWords] = {};
+    // A group that is thinner than a panel has no room for whole vectors.
+    const bool thin = outputs_ < kPanelWords;
+    Word spare[kPixels][kPanelWords];
     SECINFER_UNROLL
     for (int p = 0; p < kPixels; ++p) {
-      const Word* x = pixels[p];
-      if (outputs_ < kWords) {
-        std::copy_n(x, outputs_, partial);
-        x = partial;
-      }
+      Word* out = thin ? spare[p] : output_ + tile.out[p];
       SECINFER_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[p][v].add(load<V>(x + v * kLanes), weight(weights, v));
+      for (int v = 0; v < kVectors; ++v) {
+        store<V>(out + strip_.channel[v], sums[p][v].total() + load<V>(bias_ + v * kLanes));
+      }
     }
-  }
-
-  SECINFER_INLINE void write(const Sum (&sums)[kVectors], Word* out) const {
-    Word partial[kWords];
-    Word* to = outputs_ < kWords ? partial : out;
-    SECINFER_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      store<V>(to + v * kLanes, sums[v].total() + load<V>(bias_ + v * kLanes));
-    if (outputs_ < kWords) std::copy_n(partial, outputs_, out);
+    for (int p = 0; thin && p < kPixels; ++p) std::copy_n(spare[p], outputs_, output_ + tile.out[p]);
   }
 
   const Geometry shape_;
-  int64_t depth_, panel_stride_, outputs_;
-  const Word* input_;
-  const Word* weights_;
-  Word* output_;
-  Word bias_[kWords] = {};
+  const bool depthwise_;
+  const int64_t depth_, outputs_;  // of the group
+  const Panels strip_;
+  const Input* const input_;
+  const Word* const weights_;
+  Word* const output_;
+  Word bias_[kPanels * kPanelWords] = {};
 };
 
 template <class Ring, int kPanels = Ring::kPanels>

@@ -30,15 +30,31 @@ SECINFER_INLINE void store(void* to, V value) {
 template <class W, int kBytes, int kTilePixels, int kTilePanels>
 struct Ring {
   using Word = W;
+  using Input = W;
   using V = Vector<Word, kBytes>;
   static constexpr int kPixels = kTilePixels;
   static constexpr int kPanels = kTilePanels;
+
+  static SECINFER_INLINE V broadcast(Input x) { return V{} + x; }
+  static SECINFER_INLINE V lanes(const Input* x) { return load<V>(x); }
 
   struct Sum {
     V lanes;
     SECINFER_INLINE void add(V x, V w) { lanes += x * w; }
     SECINFER_INLINE V total() const { return lanes; }
   };
+};
+
+// A 64-bit ring whose inputs are signed 32-bit words.
+template <int kBytes, int kTilePixels>
+struct WideningRing : Ring<uint64_t, kBytes, kTilePixels, 1> {
+  using Input = uint32_t;
+  using V = Vector<uint64_t, kBytes>;
+
+  static SECINFER_INLINE V broadcast(Input x) { return V{} + static_cast<uint64_t>(static_cast<int32_t>(x)); }
+  static SECINFER_INLINE V lanes(const Input* x) {
+    return __builtin_convertvector(load<Vector<int32_t, kBytes / 2>>(x), V);
+  }
 };
 
 }  // namespace

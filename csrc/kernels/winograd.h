@@ -1,162 +1,169 @@
-// Winograd's F(2x2, 3x3) (Lavin and Gray, 2016): 16 products for a patch of four outputs, not 36.
-//
-// The weights' transform is doubled along each axis to stay whole, so the sums hold four times the result,
-// and the ring's top two bits are lost.
+// 3x3 convolutions patch by patch: a method of patches.h down and across, and a dense layer at each point.
 #pragma once
 
-#include "kernels/conv.h"
+#include "kernels/patches.h"
+#include "kernels/products.h"
 
 namespace secinfer {
 namespace {
 
-template <class Ring>
-class PatchBlock {
-  using Word = typename Ring::Word;
-  using V = typename Ring::V;
-  static constexpr int64_t kLanes = sizeof(V) / sizeof(Word);
-
- public:
-  PatchBlock(const ConvJob& job, Span patches, void* scratch)
-      : job_(job),
-        g_(job.geometry),
-        first_(patches.begin),
-        count_(patches.end - patches.begin),
-        spread_(static_cast<Word*>(scratch)),
-        products_(spread_ + kPatchPoints * count_ * g_.channels),
-        zeros_(products_ + kPatchPoints * count_ * g_.out_channels) {
-    std::fill_n(zeros_, std::max(g_.channels, g_.out_channels), 0);
+// The first output of each patch in turn.
+struct Corner {
+  Corner(const Geometry& g, int64_t side, int64_t patch) : g_(g), side_(side) {
+    const int64_t down = (g.out_height + side - 1) / side, across = (g.out_width + side - 1) / side;
+    sample = patch / across / down;
+    y = patch / across % down * side;
+    x = patch % across * side;
   }
 
-  void run() const {
-    for (int64_t patch = 0; patch < count_; ++patch) transform_input(patch);
-    multiply();
-    for (int64_t patch = 0; patch < count_; ++patch) transform_output(patch);
+  void advance() {
+    if ((x += side_) < g_.out_width) return;
+    x = 0;
+    if ((y += side_) < g_.out_height) return;
+    y = 0;
+    ++sample;
   }
+
+  int64_t sample, y, x;
 
  private:
-  struct Corner {
-    int64_t sample, y, x;
-  };
-
-  Corner corner(int64_t patch) const {
-    const int64_t down = (g_.out_height + 1) / 2, across = (g_.out_width + 1) / 2, at = first_ + patch;
-    return {at / across / down, at / across % down * 2, at % across * 2};
-  }
-
-  void transform_input(int64_t patch) const {
-    const Corner at = corner(patch);
-    const Word* pixels[kPatchPoints];
-    for (int point = 0; point < kPatchPoints; ++point) {
-      const int64_t y = at.y + point / 4 - g_.padding_above, x = at.x + point % 4 - g_.padding_left;
-      const bool inside = y >= 0 && y < g_.height && x >= 0 && x < g_.width;
-      const int64_t offset = ((at.sample * g_.height + y) * g_.width + x) * g_.channels;
-      pixels[point] = inside ? static_cast<const Word*>(job_.input) + offset : zeros_;
-    }
-    Word* out = spread_ + patch * g_.channels;
-    const int64_t channels = g_.channels, stride = count_ * channels;
-    int64_t c = 0;
-    for (; c + kLanes <= channels; c += kLanes) spread_channels<V>(pixels, c, out, stride);
-    for (; c < channels; ++c) spread_channels<Word>(pixels, c, out, stride);
-  }
-
-  template <class T>
-  static SECINFER_INLINE void spread_channels(const Word* const* pixels, int64_t c, Word* out,
-                                              int64_t stride) {
-    T d[kPatchPoints];
-    SECINFER_UNROLL
-    for (int point = 0; point < kPatchPoints; ++point) d[point] = load<T>(pixels[point] + c);
-    SECINFER_UNROLL
-    for (int i = 0; i < 4; ++i) spread_line<1>(d + 4 * i);
-    SECINFER_UNROLL
-    for (int i = 0; i < 4; ++i) spread_line<4>(d + i);
-    SECINFER_UNROLL
-    for (int point = 0; point < kPatchPoints; ++point) store<T>(out + point * stride + c, d[point]);
-  }
-
-  template <int64_t kStep, class T>
-  static SECINFER_INLINE void spread_line(T* line) {
-    const T a = line[0], b = line[kStep], c = line[2 * kStep], d = line[3 * kStep];
-    line[0] = a - c;
-    line[kStep] = b + c;
-    line[2 * kStep] = c - b;
-    line[3 * kStep] = b - d;
-  }
-
-  // At each of the 16 points, a dense layer over the patches.
-  void multiply() const {
-    PixelTile tiles[kBlockPatches];
-    int64_t count = 0;
-    for (int64_t patch = 0; patch < count_; ++patch) {
-      if (patch % Ring::kPixels == 0) tiles[count++] = {{0, 1}, {0, 1}, 0, {}, {}};
-      PixelTile& tile = tiles[count - 1];
-      tile.in[tile.count] = patch * g_.channels;
-      tile.out[tile.count++] = patch * g_.out_channels;
-    }
-    const Geometry dense{1, count_, g_.channels, 1, count_, g_.out_channels, 1, 1, 1, 1, 0, 0, 1, 1, 1};
-    for (int64_t point = 0; point < kPatchPoints; ++point) {
-      const ConvJob job{
-          dense,
-          spread_ + point * count_ * g_.channels,
-          static_cast<const uint8_t*>(job_.weights) + point * job_.panels * g_.channels * kPanelBytes,
-          nullptr,
-          products_ + point * count_ * g_.out_channels,
-          job_.panels};
-      convolve<Ring>(job, tiles, count, 0, {0, job_.panels});
-    }
-  }
-
-  void transform_output(int64_t patch) const {
-    const Corner at = corner(patch);
-    const int64_t channels = g_.out_channels, stride = count_ * channels;
-    Word* pixels[4];
-    for (int point = 0; point < 4; ++point) {
-      const int64_t y = at.y + point / 2, x = at.x + point % 2;
-      const int64_t offset = ((at.sample * g_.out_height + y) * g_.out_width + x) * channels;
-      pixels[point] =
-          y < g_.out_height && x < g_.out_width ? static_cast<Word*>(job_.output) + offset : nullptr;
-    }
-    const Word* in = products_ + patch * channels;
-    const Word* bias = job_.bias ? static_cast<const Word*>(job_.bias) : zeros_;
-    using Signed = std::make_signed_t<Word>;
-    int64_t c = 0;
-    for (; c + kLanes <= channels; c += kLanes) {
-      collect_channels<V, Vector<Signed, sizeof(V)>>(in, stride, bias, c, pixels);
-    }
-    for (; c < channels; ++c) collect_channels<Word, Signed>(in, stride, bias, c, pixels);
-  }
-
-  template <class T, class Signed>
-  static SECINFER_INLINE void collect_channels(const Word* in, int64_t stride, const Word* bias, int64_t c,
-                                               Word* const* pixels) {
-    T m[kPatchPoints];
-    SECINFER_UNROLL
-    for (int point = 0; point < kPatchPoints; ++point) m[point] = load<T>(in + point * stride + c);
-    SECINFER_UNROLL
-    for (int i = 0; i < 4; ++i) collect_line<4>(m + i);
-    collect_line<1>(m);
-    collect_line<1>(m + 4);
-    SECINFER_UNROLL
-    for (int point = 0; point < 4; ++point) {
-      const T fourfold = m[point / 2 * 4 + point % 2] + (load<T>(bias + c) << 2);
-      if (pixels[point]) store<Signed>(pixels[point] + c, Signed(fourfold) >> 2);
-    }
-  }
-
-  template <int64_t kStep, class T>
-  static SECINFER_INLINE void collect_line(T* line) {
-    line[0] += line[kStep] + line[2 * kStep];
-    line[kStep] -= line[2 * kStep] + line[3 * kStep];
-  }
-
-  const ConvJob& job_;
   const Geometry& g_;
-  const int64_t first_, count_;
-  Word *const spread_, *const products_, *const zeros_;
+  const int64_t side_;
 };
 
-template <class Ring>
-void winograd(const ConvJob& job, Span patches, void* scratch) {
-  PatchBlock<Ring>(job, patches, scratch).run();
+template <class Input, int kBytes, int kKind>
+void spread(const ConvJob& job, const PatchBlock& block) {
+  using V = Vector<Input, kBytes>;
+  constexpr int kWindow = kPatchShapes[kKind].side + 2, kAcross = kPatchShapes[kKind].points_across;
+  constexpr int64_t kLanes = kBytes / sizeof(Input);
+  const Geometry g = job.geometry;
+  const int64_t point_stride = block.point_bytes / static_cast<int64_t>(sizeof(Input));
+  auto* out = static_cast<Input*>(block.spread);
+  Corner at(g, kPatchShapes[kKind].side, block.patches.begin);
+  for (int64_t patch = block.patches.begin; patch < block.patches.end; ++patch, at.advance()) {
+    const Input* pixels[kWindow][kWindow];
+    for (int i = 0; i < kWindow; ++i) {
+      for (int j = 0; j < kWindow; ++j) {
+        const int64_t y = at.y + i - g.padding_above, x = at.x + j - g.padding_left;
+        const bool inside = y >= 0 && y < g.height && x >= 0 && x < g.width;
+        const int64_t offset = ((at.sample * g.height + y) * g.width + x) * g.channels;
+        pixels[i][j] =
+            inside ? static_cast<const Input*>(job.input) + offset : static_cast<const Input*>(block.zeros);
+      }
+    }
+    for (int64_t next = 0; next < g.channels; next += kLanes) {
+      const int64_t c = std::min(next, g.channels - kLanes);  // the last vector may overlap
+      V line[kAcross], points[kAcross], columns[kAcross][kWindow];
+      for (int i = 0; i < kWindow; ++i) {
+        SECINFER_UNROLL
+        for (int j = 0; j < kWindow; ++j) line[j] = load<V>(pixels[i][j] + c);
+        Patch<kKind>::spread(line, points);
+        SECINFER_UNROLL
+        for (int j = 0; j < kAcross; ++j) columns[j][i] = points[j];
+      }
+      for (int j = 0; j < kAcross; ++j) {
+        Patch<kKind>::spread(columns[j], points);
+        SECINFER_UNROLL
+        for (int i = 0; i < kAcross; ++i) store<V>(out + (i * kAcross + j) * point_stride + c, points[i]);
+      }
+    }
+    out += g.channels;
+  }
+}
+
+// One point's dense layer. Consecutive patches' products are `stride` vectors apart.
+template <class Ring, int kPanels, int kPixels = Ring::kPixels>
+__attribute__((noinline)) void multiply_point(const Strip<Ring, kPanels>& strip,
+                                              const typename Ring::Input* spread, int64_t patches,
+                                              int64_t channels, const typename Ring::Word* weights,
+                                              typename Ring::V* products, int64_t stride) {
+  for (; patches >= kPixels; patches -= kPixels) {
+    typename Strip<Ring, kPanels>::template Sums<kPixels> sums = {};
+    const typename Ring::Input* pixels[kPixels];
+    SECINFER_UNROLL
+    for (int p = 0; p < kPixels; ++p, spread += channels) pixels[p] = spread;
+    strip.template add_across_channels<kPixels>(sums, pixels, weights, channels);
+    SECINFER_UNROLL
+    for (int p = 0; p < kPixels; ++p, products += stride) {
+      SECINFER_UNROLL
+      for (int v = 0; v < Strip<Ring, kPanels>::kVectors; ++v) products[v] = sums[p][v].total();
+    }
+  }
+  if constexpr (kPixels > 1) {
+    if (patches > 0) {
+      multiply_point<Ring, kPanels, kPixels - 1>(strip, spread, patches, channels, weights, products, stride);
+    }
+  }
+}
+
+// By Newton's method, which doubles the bits that are right each time.
+template <class Word>
+constexpr Word inverse_of(Word odd) {
+  Word inverse = odd;
+  for (int step = 0; step < 5; ++step) inverse *= 2 - odd * inverse;
+  return inverse;
+}
+
+// One vector of channels of one patch, whose points' products are `stride` vectors apart.
+template <class Word, int kBytes, int kKind>
+void write_patch(const Geometry& g, const Corner& at, const Vector<Word, kBytes>* products, int64_t stride,
+                 const Word* bias, Word* output) {
+  using V = Vector<Word, kBytes>;
+  using Signed = Vector<std::make_signed_t<Word>, kBytes>;
+  constexpr int kSide = kPatchShapes[kKind].side, kAcross = kPatchShapes[kKind].points_across;
+  constexpr int kLostBits = Patch<kKind>::kLostBits;
+  constexpr Word kInverse = inverse_of<Word>(Patch<kKind>::kOdd);
+  V points[kAcross], line[kSide], rows[kSide][kAcross];
+  for (int j = 0; j < kAcross; ++j) {
+    SECINFER_UNROLL
+    for (int i = 0; i < kAcross; ++i) points[i] = products[(i * kAcross + j) * stride];
+    Patch<kKind>::collect(points, line);
+    SECINFER_UNROLL
+    for (int i = 0; i < kSide; ++i) rows[i][j] = line[i];
+  }
+  const int64_t height = std::min<int64_t>(kSide, g.out_height - at.y), width = g.out_width - at.x;
+  const int64_t channels = g.out_channels, row_words = g.out_width * channels;
+  const V added = load<V>(bias) << kLostBits;
+  output += (at.sample * g.out_height + at.y) * row_words + at.x * channels;
+  for (int i = 0; i < height; ++i) {
+    Patch<kKind>::collect(rows[i], line);
+    SECINFER_UNROLL
+    for (int j = 0; j < kSide; ++j) {
+      const Signed y = Signed(line[j] * kInverse + added) >> kLostBits;
+      if (j < width) store<Signed>(output + i * row_words + j * channels, y);
+    }
+  }
+}
+
+template <class Ring, int kKind, int kPanels = Ring::kPanels>
+void collect(const ConvJob& job, const PatchBlock& block, Span panels) {
+  using Word = typename Ring::Word;
+  using V = typename Ring::V;
+  constexpr int64_t kPoints = kPatchShapes[kKind].points_across * kPatchShapes[kKind].points_across;
+  constexpr int64_t kVectors = Strip<Ring, kPanels>::kVectors;
+  const Geometry& g = job.geometry;
+  const int64_t patches = block.patches.end - block.patches.begin;
+  const auto* bias = static_cast<const Word*>(job.bias ? job.bias : block.zeros);
+  auto* products = static_cast<V*>(block.products);
+  for (; panels.begin + kPanels <= panels.end; panels.begin += kPanels) {
+    const Strip<Ring, kPanels> strip(panels.begin, g.out_channels, g.channels);
+    for (int64_t point = 0; point < kPoints; ++point) {
+      const void* spread = static_cast<const uint8_t*>(block.spread) + point * block.point_bytes;
+      const Word* weights =
+          static_cast<const Word*>(job.weights) + (point * job.panels + panels.begin) * strip.panel_stride;
+      multiply_point<Ring, kPanels>(strip, static_cast<const typename Ring::Input*>(spread), patches,
+                                    g.channels, weights, products + point * kVectors, kPoints * kVectors);
+    }
+    Corner at(g, kPatchShapes[kKind].side, block.patches.begin);
+    for (int64_t patch = 0; patch < patches; ++patch, at.advance()) {
+      for (int v = 0; v < kVectors; ++v) {
+        write_patch<Word, sizeof(V), kKind>(g, at, products + patch * kPoints * kVectors + v, kVectors,
+                                            bias + strip.channel[v],
+                                            static_cast<Word*>(job.output) + strip.channel[v]);
+      }
+    }
+  }
+  if constexpr (kPanels > 1) collect<Ring, kKind, kPanels / 2>(job, block, panels);
 }
 
 }  // namespace

@@ -70,15 +70,18 @@ inline Geometry read_geometry(const std::vector<int64_t>& fields) {
   return g;
 }
 
+inline void check_bias(const std::optional<Tensor>& bias, ScalarType type, const Geometry& g) {
+  if (!bias) return;
+  check_dense(*bias, type, "bias");
+  STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
+}
+
 // All but the weights, which each device lays out in its own way. Returns the bytes in a word.
 inline int64_t check_conv(const Tensor& input, const std::optional<Tensor>& bias, const Geometry& g) {
   const int64_t word_bytes = check_ring(input, "input");
   STD_TORCH_CHECK(input.dim() == 2 && input.size(1) == g.height * g.width * g.channels,
                   "input does not match the geometry");
-  if (bias) {
-    check_dense(*bias, input.scalar_type(), "bias");
-    STD_TORCH_CHECK(bias->numel() == g.out_channels, "bias does not match the geometry");
-  }
+  check_bias(bias, input.scalar_type(), g);
   return word_bytes;
 }
 

@@ -14,7 +14,14 @@ std::string instruction_set_names() {
 
 STABLE_TORCH_LIBRARY(secinfer, m) {
   m.def("conv(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
-  m.def("winograd(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
+  m.def("narrow_conv(Tensor input, Tensor weights, Tensor? bias, int[] geometry) -> Tensor");
+  m.def(
+      "winograd(Tensor input, Tensor weights, Tensor? bias, int[] geometry, int kind, bool narrow) -> "
+      "Tensor");
+  m.def(
+      "rescale(Tensor input, Tensor? rounding, Tensor? blurring, int shift, int kept, int blur, bool "
+      "rectify, "
+      "bool wide, Tensor(a!) out_of_range) -> Tensor");
   m.def("gather(Tensor input, Tensor index) -> Tensor");
   m.def("expand_key(Tensor key) -> Tensor");
   m.def("keystream(Tensor round_keys, int nonce, int size) -> Tensor");

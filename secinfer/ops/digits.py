@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +11,8 @@ from secinfer.errors import ResourceError
 from secinfer.ops import ring
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import fakes, kernels
+from secinfer.ops.methods import joined
+from secinfer.ops.panels import block_diagonal
 
 PANEL, QUAD = 16, 4
 
@@ -54,11 +55,12 @@ class DigitConvolution:
         if weight.is_cuda:
             self._on_tensor_cores = ring.Convolution(geometry, (weight % prime).int(), None, weight_bits=8)
             return
-        geometry, weight = _widened(geometry, (weight % prime).to(torch.uint8))
-        self._fields = [
-            n for field in astuple(geometry) for n in (field if isinstance(field, tuple) else [field])
-        ]
-        rows = weight.reshape(geometry.groups, geometry.out_channels // geometry.groups, -1)
+        wide = joined(geometry, PANEL)
+        weight, self._fields = (
+            block_diagonal(geometry, (weight % prime).to(torch.uint8), wide.groups),
+            wide.fields,
+        )
+        rows = weight.reshape(wide.groups, wide.out_channels // wide.groups, -1)
         rows = F.pad(rows, (0, -rows.shape[2] % QUAD, 0, -rows.shape[1] % PANEL))
         self._panels = rows.unflatten(2, (-1, QUAD)).unflatten(1, (-1, PANEL)).transpose(2, 3).contiguous()
 
@@ -67,15 +69,6 @@ class DigitConvolution:
             out.copy_(self._on_tensor_cores(x) % self._prime)
         else:
             kernels.convolve_digits.default(x, self._panels, self._fields, self._prime, out)
-
-
-def _widened(g: Geometry, weight: Tensor) -> tuple[Geometry, Tensor]:
-    """Joins thin groups, as in a depthwise layer, into block-diagonal ones that fill a panel."""
-    outputs = g.out_channels // g.groups
-    joined = max(n for n in range(1, max(PANEL // outputs, 1) + 1) if g.groups % n == 0)
-    is_own = torch.eye(joined, dtype=torch.uint8).view(joined, 1, 1, joined, 1)
-    blocks = weight.reshape(-1, joined, outputs, math.prod(g.kernel), 1, g.channels // g.groups)
-    return replace(g, groups=g.groups // joined), blocks * is_own
 
 
 @fakes("convolve_digits", "combine_digits", "gather_digits")

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import fakes, kernels
 from secinfer.ops.limbs import lay_out_for_gpu
-
-PANEL_BYTES = 64
+from secinfer.ops.methods import PATCHES, choose_method
+from secinfer.ops.panels import in_pairs, lay_out_for_cpu
 
 
 def ring_for(bits: int) -> torch.dtype:
@@ -19,16 +18,17 @@ def ring_for(bits: int) -> torch.dtype:
 
 
 def require_width(weight: Tensor, bits: int) -> None:
-    word_bits = 8 * weight.element_size()
-    if bits < word_bits and ((weight >> bits - 1) != (weight >> word_bits - 1)).any():
-        raise ValueError(f"The weights do not fit {bits} signed bits.")
+    if bits < 8 * weight.element_size():
+        least, most = map(int, weight.aminmax())
+        if max(most, ~least) >> bits - 1:
+            raise ValueError(f"The weights do not fit {bits} signed bits.")
 
 
 class Convolution:
     """A convolution or dense layer whose weights are laid out for the kernel. Its ring and device are theirs.
 
     Given `bits`, the result is right only modulo 2^bits, or exactly if it fits that many signed bits.
-    `weight_bits` declares that the weights fit that many signed bits, which saves a GPU work.
+    `input_bits` and `weight_bits` declare that those fit so many signed bits, which may save work.
     """
 
     def __init__(
@@ -38,49 +38,41 @@ class Convolution:
         bias: Tensor | None,
         bits: int = 64,
         *,
+        input_bits: int = 64,
         weight_bits: int = 64,
     ) -> None:
-        g, word_bits = geometry, 8 * weight.element_size()
         require_width(weight, weight_bits)
-        self.ring = weight.dtype
-        self.bias = bias
-        self.fields = [g.height, g.width, g.channels, g.out_height, g.out_width, g.out_channels]
-        self.fields += [*g.kernel, *g.stride, *g.padding, *g.dilation, g.groups]
-        self.kernel = kernels.conv.default
+        self.ring = self._input_type = weight.dtype
+        self._kernel, self._geometry, self._paired, self._spare = kernels.conv.default, geometry, 0, 0
         if weight.is_cuda:
-            self.weights = lay_out_for_gpu(g, weight, weight_bits)
-        elif suits_winograd(g) and bits + 2 <= word_bits:
-            self.kernel, self.weights = kernels.winograd.default, _panels(_winograd_points(weight))
-        else:
-            groups = 1 if g.groups == g.channels == g.out_channels else g.groups
-            self.weights = _panels(weight.reshape(groups, g.out_channels // groups, -1))
+            self.arguments: list[object] = [
+                lay_out_for_gpu(geometry, weight, weight_bits),
+                bias,
+                geometry.fields,
+            ]
+            return
+        method = choose_method(geometry, weight.element_size(), bits, input_bits, weight_bits)
+        seen, weights = lay_out_for_cpu(geometry, weight, method)
+        if bias is not None and method.folded > 1:
+            bias = bias.repeat(method.folded)
+        self.arguments = [weights, bias, seen.fields]
+        self._spare = (seen.out_size - geometry.out_size) // geometry.out_height  # at the end of each row
+        if method.narrow:
+            self._kernel, self._input_type = kernels.narrow_conv.default, torch.int32
+            self._paired = geometry.channels // seen.groups if self.ring == torch.int32 else 0
+        if method.patch:
+            self._kernel = kernels.winograd.default
+            self.arguments += [PATCHES.index(method.patch), method.narrow]
 
     def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = self.kernel(x.to(self.ring), self.weights, self.bias, self.fields)
+        if self._paired:
+            x = in_pairs(x, self._paired)
+        elif x.dtype is not self._input_type:
+            x = x.to(self._input_type)
+        y: Tensor = self._kernel(x, *self.arguments)
+        if self._spare:
+            y = y.unflatten(1, (self._geometry.out_height, -1))[:, :, : -self._spare].contiguous().flatten(1)
         return y
-
-
-def _panels(rows: Tensor) -> Tensor:
-    """From [groups, outputs, depth] to the CPU's layout, which csrc/jobs.h describes."""
-    panel = PANEL_BYTES // rows.element_size()
-    if missing := -rows.shape[1] % panel:
-        rows = F.pad(rows, (0, 0, 0, missing))
-    return rows.reshape(len(rows), -1, panel, rows.shape[2]).transpose(2, 3).contiguous()
-
-
-def suits_winograd(g: Geometry) -> bool:
-    """With fewer channels its transforms eat the gain, and on smaller images its larger weights do."""
-    plain = g.kernel == (3, 3) and g.stride == g.dilation == (1, 1) and g.groups == 1
-    return plain and min(g.channels, g.out_channels) >= 32 and min(g.out_height, g.out_width) >= 8
-
-
-def _winograd_points(weight: Tensor) -> Tensor:
-    """[16, out_channels, channels]: the kernel's transform, doubled along each axis."""
-    points = weight.permute(1, 2, 0, 3)
-    for axis in (0, 1):
-        a, b, c = points.unbind(axis)
-        points = torch.stack([2 * a, a + b + c, a - b + c, 2 * c], axis)
-    return points.flatten(0, 1)
 
 
 def matmul(x: Tensor, weight: Tensor) -> Tensor:
@@ -88,6 +80,8 @@ def matmul(x: Tensor, weight: Tensor) -> Tensor:
     batch, depth, columns = weight.shape
     if x.dim() != 3 or (len(x), x.shape[2]) != (batch, depth):
         raise ValueError(f"Cannot multiply matrices of shapes {list(x.shape)} and {list(weight.shape)}.")
+    if x.shape[1] == columns == 1:  # a panel would be all but empty
+        return (x * weight.mT).sum(2, keepdim=True, dtype=weight.dtype)
     layer = Convolution(Geometry.dense(1, batch * depth, batch * columns, groups=batch), weight.mT, None)
     return layer(x.transpose(0, 1).flatten(1).contiguous()).view(-1, batch, columns).transpose(0, 1)
 
@@ -116,9 +110,37 @@ def combine(sources: Sequence[Tensor], coefficients: Sequence[int], bias: Tensor
     return total if bias is None else (total.unflatten(1, (-1, len(bias))) + bias).flatten(1)
 
 
-@fakes("conv", "winograd")
-def _conv(input: Tensor, weights: Tensor, bias: Tensor | None, geometry: list[int]) -> Tensor:
-    return input.new_empty(input.shape[0], geometry[3] * geometry[4] * geometry[5])
+def rescale(
+    x: Tensor,
+    shift: int,
+    ring: torch.dtype,
+    out_of_range: Tensor,
+    *,
+    kept: int = 0,
+    rectify: bool = False,
+    blur: int = 0,
+    rounding: Tensor | None = None,
+    blurring: Tensor | None = None,
+) -> Tensor:
+    """The plan's `Rescale` in the clear, into that ring. Given `kept`, it sets rows' flags in `out_of_range`.
+
+    `rounding` makes it random, and `blurring` goes with `blur`. Both are uniform words like `x`.
+    """
+    wide = ring == torch.int64
+    y: Tensor = kernels.rescale.default(x, rounding, blurring, shift, kept, blur, rectify, wide, out_of_range)
+    return y
+
+
+@fakes("conv", "narrow_conv", "winograd")
+def _conv(input: Tensor, weights: Tensor, bias: Tensor | None, geometry: list[int], *rest: object) -> Tensor:
+    ring = input.dtype if weights.dtype == torch.int8 else weights.dtype  # a GPU's weights may be in limbs
+    return input.new_empty(input.shape[0], geometry[3] * geometry[4] * geometry[5], dtype=ring)
+
+
+@fakes("rescale")
+def _rescale(input: Tensor, *rest: object) -> Tensor:
+    *_, wide, _ = rest
+    return torch.empty_like(input, dtype=torch.int64 if wide else torch.int32)
 
 
 @fakes("gather")

@@ -43,6 +43,10 @@ class Step:
     def low(self) -> int:
         return -(1 << self.bits - 1) if self.signed else 0
 
+    @property
+    def signed_bits(self) -> int:
+        return self.bits + (not self.signed)
+
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return {}
 

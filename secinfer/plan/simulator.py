@@ -7,8 +7,9 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from secinfer.display.progress import progress
 from secinfer.ops import aes
-from secinfer.ops.ring import Convolution, combine, gather, gather_terms, matmul, ring_for
+from secinfer.ops.ring import Convolution, combine, gather, gather_terms, matmul, rescale, ring_for
 from secinfer.plan.program import (
     Add,
     Argmax,
@@ -50,15 +51,24 @@ class Simulator:
         self._last_uses = plan.last_uses()
         self._convolutions: dict[Step, Convolution] = {
             step: Convolution(
-                step.geometry, weights[step.weight].to(_ring(step)), self._bias(step), step.bits
+                step.geometry,
+                weights[step.weight].to(_ring(step)),
+                self._bias(step),
+                step.signed_bits,
+                input_bits=plan.steps[step.sources[0]].signed_bits,
+                weight_bits=step.weight_bits,
             )
             for step in plan.steps
             if isinstance(step, Linear)
         }
 
     def __call__(self, inputs: Sequence[Tensor], seed: int = 0, watch: Watcher | None = None) -> Result:
-        dice, pieces = _Dice(seed), zip(*(x.split(self.piece) for x in inputs), strict=True)
-        return Result.join([self._run(parts, dice, watch) for parts in pieces])
+        dice, results = _Dice(seed), []
+        with progress("Simulating", len(inputs[0])) as job:
+            for parts in zip(*(x.split(self.piece) for x in inputs), strict=True):
+                results.append(self._run(parts, dice, watch))
+                job.advance(len(parts[0]))
+        return Result.join(results)
 
     def _run(self, inputs: Sequence[Tensor], dice: _Dice, watch: Watcher | None) -> Result:
         steps = self._plan.steps
@@ -86,7 +96,7 @@ class Simulator:
             case Gather():
                 return gather([x.to(ring) for x in sources], step.index)
             case Rescale():
-                return _rescale(step, sources[0], out_of_range, dice).to(ring)
+                return _rescale(step, sources[0], out_of_range, dice)
             case NotNegative():
                 return (sources[0] >= 0).to(ring)
             case Product() | MatrixProduct():
@@ -94,7 +104,10 @@ class Simulator:
             case Lookup():
                 # A sample that has left its range may hold anything.
                 rows = (sources[0] - self._plan.steps[step.sources[0]].low) & step.table.shape[1] - 1
-                return step.table.to(ring)[:, rows].transpose(0, 1).contiguous().view(-1, step.size)
+                found = gather([step.table.to(ring)], rows.int().view(1, -1)).view(
+                    len(step.table), *rows.shape
+                )
+                return found.transpose(0, 1).contiguous().view(-1, step.size)
             case Max():
                 return gather_terms(sources[0], step.index).amax(1).to(ring)
             case Argmax():
@@ -116,17 +129,19 @@ def multiply(step: Product | MatrixProduct, left: Tensor, right: Tensor) -> Tens
 
 
 def _ring(step: Step) -> torch.dtype:
-    return ring_for(step.bits + (not step.signed))
+    return ring_for(step.signed_bits)
 
 
 def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor, dice: _Dice) -> Tensor:
-    x = x.to(ring_for(step.width))
-    y = x + (dice.like(x).bitwise_and_((1 << step.shift) - 1) if step.random else step.half)
-    y >>= step.shift
-    seen = dice.like(y).bitwise_and_(2 * step.reach - 1).sub_(step.reach).add_(y) if step.blur else y
-    if step.checked:
-        limit = 1 << step.kept - 1
-        out_of_range |= (seen.amin(1) < -limit) | (seen.amax(1) >= limit)
-    if step.rectify and step.blur:
-        return y.bitwise_and_(seen.bitwise_not_().bitwise_right_shift_(8 * y.element_size() - 1))
-    return y.clamp_min_(0) if step.rectify else y
+    x = x.to(ring_for(max(step.width, step.shift + 1)))
+    return rescale(
+        x,
+        step.shift,
+        _ring(step),
+        out_of_range,
+        kept=step.kept if step.checked else 0,
+        rectify=step.rectify,
+        blur=step.blur,
+        rounding=dice.like(x) if step.random else None,
+        blurring=dice.like(x) if step.blur else None,
+    )

@@ -38,7 +38,7 @@ def integers(shape, ring, bits=None, seed=0):
 def assert_convolves(gpu, geometry, x, weight, bias=None, bits=64):
     twin = Convolution(geometry, weight, bias)
     weights = lay_out_for_gpu(geometry, weight.to(gpu.device), bits)
-    assert torch.equal(gpu.run("conv", x, weights, bias, twin.fields), twin(x.cpu()))
+    assert torch.equal(gpu.run("conv", x, weights, bias, geometry.fields), twin(x.cpu()))
 
 
 def assert_convolves_noise(gpu, geometry, ring, samples):
@@ -151,9 +151,7 @@ def test_wrong_arguments_are_refused(gpu, spoil, complaint):
     weight, bias = integers(geometry.weight_shape, torch.int32), integers((8,), torch.int32)
     arguments = integers((2, 40), torch.int32), lay_out_for_gpu(geometry, weight, 32), bias
     with pytest.raises(RuntimeError, match=complaint):
-        gpu.run(
-            "conv", *spoil(*(x.to(gpu.device) for x in arguments)), Convolution(geometry, weight, bias).fields
-        )
+        gpu.run("conv", *spoil(*(x.to(gpu.device) for x in arguments)), geometry.fields)
 
 
 @pytest.mark.parametrize(

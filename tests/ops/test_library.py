@@ -8,16 +8,12 @@ import torch
 
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.library import instruction_set, kernels
-from secinfer.ops.ring import Convolution
 from secinfer.ops.stage import Opcode
 
 KEYS = kernels.expand_key(torch.zeros(16, dtype=torch.uint8))
 WORDS = torch.arange(2 * 2048, dtype=torch.int32).view(2, -1)
 GEOMETRY = Geometry(8, 8, 32, 8, 8, 32, (3, 3), padding=(1, 1))
-DIRECT, WINOGRAD = (
-    Convolution(GEOMETRY, torch.ones(GEOMETRY.weight_shape, dtype=torch.int32), None, bits)
-    for bits in (32, 20)
-)
+DIRECT, WINOGRAD = torch.ones(9, 32, 32, dtype=torch.int32), torch.ones(16, 32, 32, dtype=torch.int32)
 
 
 def program(*instructions):
@@ -26,8 +22,10 @@ def program(*instructions):
 
 COPY_TWICE = program((Opcode.LOAD, 0, 0), (Opcode.STORE, 0, 1), (Opcode.WRITE, 0, 2, 3, 0, 3, 0))
 CALLS = {
-    "conv": (WORDS, DIRECT.weights, None, DIRECT.fields),
-    "winograd": (WORDS, WINOGRAD.weights, None, WINOGRAD.fields),
+    "conv": (WORDS, DIRECT, None, GEOMETRY.fields),
+    "narrow_conv": (WORDS, DIRECT.long(), None, GEOMETRY.fields),
+    "winograd": (WORDS, WINOGRAD, None, GEOMETRY.fields, 0, False),
+    "rescale": (WORDS, WORDS, WORDS, 3, 9, 2, True, True, torch.zeros(2, dtype=torch.bool)),
     "gather": (WORDS, torch.tensor([[5, -1, 0]], dtype=torch.int32)),
     "expand_key": (torch.ones(16, dtype=torch.uint8),),
     "keystream": (KEYS, 1, 300),
@@ -46,11 +44,21 @@ def test_opcheck(name):
     [
         ("conv", 0, WORDS.float()),
         ("conv", 0, WORDS[:, :-1]),
-        ("conv", 1, DIRECT.weights.long()),
-        ("conv", 1, WINOGRAD.weights),
+        ("conv", 1, DIRECT.long()),
+        ("conv", 1, WINOGRAD),
         ("conv", 2, torch.zeros(31, dtype=torch.int32)),
-        ("conv", 3, [*DIRECT.fields[:-1], 0]),
-        ("winograd", 1, DIRECT.weights),
+        ("conv", 3, [*GEOMETRY.fields[:-1], 0]),
+        ("narrow_conv", 0, WORDS.long()),
+        ("narrow_conv", 2, torch.zeros(32, dtype=torch.int32)),
+        ("winograd", 1, DIRECT),
+        ("winograd", 4, 1),
+        ("winograd", 4, 3),
+        ("winograd", 5, True),
+        ("rescale", 1, WORDS[:1]),
+        ("rescale", 2, None),
+        ("rescale", 3, 32),
+        ("rescale", 4, -1),
+        ("rescale", 8, torch.zeros(1, dtype=torch.bool)),
         ("gather", 1, torch.zeros(1, 3, dtype=torch.int64)),
         ("expand_key", 0, KEYS),
         ("keystream", 0, KEYS[:16]),
@@ -66,7 +74,7 @@ def test_opcheck(name):
 def test_bad_arguments_are_refused(name, position, value):
     arguments = list(CALLS[name])
     arguments[position] = value
-    with pytest.raises(RuntimeError, match=r"must|match|wrong|invalid|has 16"):
+    with pytest.raises(RuntimeError, match=r"must|match|wrong|invalid|has 16|no such|not take|together"):
         getattr(kernels, name)(*arguments)
 
 

@@ -1,6 +1,5 @@
 """Labels of digits modulo 2^k: their free steps, and their conversions from and to Boolean wires."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,10 +11,9 @@ from secinfer.backends.garbled.circuit import Builder, Run, Side, Stage, Value, 
 from secinfer.backends.garbled.forms import Form, Number, number_of
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_DIGITS
-from secinfer.ops.ring import PANEL_BYTES, Convolution, combine, gather, ring_for, suits_winograd
+from secinfer.ops.methods import choose_method
+from secinfer.ops.ring import Convolution, combine, gather, ring_for
 from secinfer.plan.program import Add, Gather, Linear, Weights
-
-_WINOGRAD_GAIN = 1.8  # 2.25 in products, less the transforms
 
 
 def compose(builder: Builder, x: Value, planes: int) -> Value:
@@ -53,8 +51,9 @@ def free_step(builder: Builder, step: Linear | Add | Gather, sources: Sequence[V
 
     work, loaded_bytes = {Work.MOVED_BYTE: nbytes * passes(step)}, 0
     if isinstance(step, Linear):
-        work[Work.PRODUCT_32 if ring == torch.int32 else Work.PRODUCT_64] = _products(step, planes)
-        loaded_bytes = math.prod(step.geometry.weight_shape) * ring.itemsize
+        method = choose_method(step.geometry, ring.itemsize, planes)
+        work[Work.PRODUCT_32 if ring == torch.int32 else Work.PRODUCT_64] = round(LABEL_DIGITS * method.work)
+        loaded_bytes = method.weight_bytes
     (digits,) = builder.add(Stage(load, [nbytes], work, loaded_bytes), *(x.digits for x in sources))
     return Value(step.size, number_of(step), digits=digits, planes=planes)
 
@@ -62,11 +61,3 @@ def free_step(builder: Builder, step: Linear | Add | Gather, sources: Sequence[V
 def passes(step: Linear | Add | Gather) -> int:
     """How many times a free step goes over as many labels as it gives."""
     return len(step.index) if isinstance(step, Gather) else len(step.sources) + bool(step.bias)
-
-
-def _products(step: Linear, planes: int) -> int:
-    g, word_bytes = step.geometry, ring_for(planes).itemsize
-    outputs = g.out_channels if g.groups == g.channels == g.out_channels else g.out_channels // g.groups
-    padded = outputs + -outputs % (PANEL_BYTES // word_bytes)
-    gain = _WINOGRAD_GAIN if suits_winograd(g) and planes + 2 <= 8 * word_bytes else 1
-    return round(LABEL_DIGITS * g.multiply_adds * padded / outputs / gain)
