@@ -94,7 +94,7 @@ def test_another_host_agrees_without_measuring(monkeypatch):
 
 
 def test_an_evaluator_follows_a_garbler_that_chose_otherwise(model, images):
-    backends = priced(PRODUCT_32=10**6), priced(RESIDUE_PRODUCT=10**6)
+    backends = priced(PRODUCT_32=10**6), priced(RESIDUE_PRODUCT=10**6, AND_GATE=10**6)
     first, second = (secinfer.compile(model, images, backend=backend) for backend in backends)
     tables, input_owner, result_owner = garbling.Garbler(first).garble()
     assert not torch.equal(tables.choice, second.backend.choice(second.latest_plan()[1].plan))
