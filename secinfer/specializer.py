@@ -1,5 +1,6 @@
 """Keeps a plan for each shape that a model is called with, all under one calibration."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from secinfer.quant.schemes import Quantization
 from secinfer.runtime.interrupts import whole_imports
 
 _MOST_SHAPES = 8
+_LARGE_MODEL_BYTES = 1 << 25
 
 Survey: TypeAlias = list[tuple[Traced, Observation]]
 """The float model on the calibration data, shape by shape. It does not depend on the backend."""
@@ -51,6 +53,8 @@ class Specializer:
         target: Target,
         discard: Callable[[Plan], None],
     ) -> None:
+        if sum(x.nbytes for x in model.parameters()) > _LARGE_MODEL_BYTES:
+            gc.collect()  # torch.export leaves each traced model in a cycle, and those could pile up
         self._model, self._argmax, self._quant = model, argmax, quant
         self._input_ranges, self._target, self._discard = input_ranges, target, discard
         self._ranges = Ranges({}, {}, headroom)

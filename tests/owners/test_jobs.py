@@ -90,7 +90,10 @@ def test_a_batch_of_many_pieces_uses_up_the_prepared_circuits_first(site, model,
     carol = servers.connect("carol")
     assert_right(servers.run(parts(*x)), x)
     assert len(list(servers.folder.glob("material/**/*.unused"))) == 2 * 3
-    prepared = carol.last_run.offline.bytes
+    prepared, records = carol.last_run.offline.bytes, carol.last_run.layers.records()
+    assert sum(x["online_bytes"] for x in records) == carol.last_run.online.bytes
+    assert {x["party"] for x in records if x["online_bytes"]} >= {"garbler", "server0"}
+    assert not any(x["working_seconds"] or x["waiting_seconds"] for x in records)  # they may show the weights
     assert_right(servers.run(parts(*x)), x)
     assert not list(servers.folder.glob("material/**/*.safetensors"))
     assert (

@@ -78,6 +78,13 @@ def test_compiling_again_frees_the_old_module(calibration):
     assert kept[2].records()
 
 
+def test_copies_of_a_large_model_do_not_pile_up(monkeypatch):
+    watched = [weakref.ref(x) for x in secinfer.compile(tiny(), X).plans._model.parameters()]
+    monkeypatch.setattr(secinfer.specializer, "_LARGE_MODEL_BYTES", 0)
+    secinfer.compile(tiny())
+    assert not alive(watched)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_kept_error_holds_no_party_and_no_material(saved, material, backend):  # noqa: F811
     secure = secinfer.load(saved(backend))
