@@ -285,7 +285,7 @@ class _LaneServer(_Conversations[Server], Server):
 class _LaneClient(_Conversations[Client], Client):
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
         shares = self._share_out(len(inputs[0]), prepared)
-        jobs = {
+        jobs: dict[int, Callable[[], Result]] = {
             lane: partial(self._roles[lane].infer, [x[own] for x in inputs], _materials(prepared, own))
             for lane, own in shares.items()
         }

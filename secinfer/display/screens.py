@@ -18,13 +18,13 @@ _BAR_COLUMNS = 30
 class Line(NamedTuple):
     title: str
     share: float | None  # that is done, if known
-    count: str
+    counter: str
     elapsed: timedelta
 
     @property
     def figures(self) -> str:
         percent = "" if self.share is None else f"{int(100 * self.share)}%"
-        return "  ".join(filter(None, [percent, self.count, str(self.elapsed)]))
+        return "  ".join(filter(None, [percent, self.counter, str(self.elapsed)]))
 
 
 class Screen(Protocol):

@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 import torch
 
 from secinfer.backends.base import CLIENT, Server
+from secinfer.display.units import format_bytes
 from secinfer.errors import LinkError, ProtocolAbort, ResourceError, SecinferError
 from secinfer.net.meter import Meter, Tally
 from secinfer.net.watch import Farewell, Watch
@@ -36,7 +37,6 @@ from secinfer.runtime.cluster.notes import (
 )
 from secinfer.runtime.cluster.seat import CONNECT_SECONDS, Seat, name_pieces
 from secinfer.runtime.cluster.store import Store
-from secinfer.runtime.cost import format_bytes
 from secinfer.runtime.timesheet import labels
 
 log = logging.getLogger("secinfer")
