@@ -1,6 +1,6 @@
 """Private inference for unmodified PyTorch models."""
 
-from secinfer import garbling
+from secinfer import garbling, testing
 from secinfer.backends.garbled.backend import Garbled
 from secinfer.backends.mpc.quad.backend import Quad
 from secinfer.backends.mpc.trio.backend import Trio
@@ -20,12 +20,15 @@ from secinfer.loading import connect, load
 from secinfer.module import SecureModule
 from secinfer.net.shaping import Network
 from secinfer.quant.schemes import ScaleQuant, SimpleQuant
+from secinfer.reports.comparison import Comparison, compare
+from secinfer.reports.report import Report
 from secinfer.runtime import Breakdown, Cost, Preparation, Run
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Breakdown",
+    "Comparison",
     "Cost",
     "FormatError",
     "Garbled",
@@ -36,6 +39,7 @@ __all__ = [
     "ProtocolAbort",
     "Quad",
     "RangeError",
+    "Report",
     "ResourceError",
     "Run",
     "ScaleQuant",
@@ -45,8 +49,10 @@ __all__ = [
     "Tabula",
     "Trio",
     "UnsupportedModelError",
+    "compare",
     "compile",
     "connect",
     "garbling",
     "load",
+    "testing",
 ]

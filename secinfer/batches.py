@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Number
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map, tree_unflatten
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from secinfer.frontend.declared import DeclaredModel, positional_names
 
@@ -94,6 +95,15 @@ def read_batches(data: Any, parameters: Parameters) -> Iterator[Batch]:
         else:
             raise TypeError(_expected(batch))
         yield Batch(Call(*tree_map(lambda x: from_array(x, parameters.dtype), tuple(call))), extras)
+
+
+def count_samples(data: Any) -> int | None:
+    """A guess for progress bars, which reads nothing."""
+    if isinstance(data, DataLoader):
+        data = data.sampler
+    elif isinstance(data, tuple | Mapping):
+        data = next(iter(data.values() if isinstance(data, Mapping) else data), None)
+    return None if isinstance(data, Sequence) or not getattr(data, "ndim", 1) else length_hint(data) or None
 
 
 def from_array(x: Any, floating: torch.dtype) -> Any:

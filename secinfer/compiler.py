@@ -77,11 +77,8 @@ def compile(
         raise TypeError(
             f"model must be an nn.Module, an ExportedProgram or a path, not {type(model).__name__}."
         )
-    for name, given in ("backend", backend), ("quant", quant):
-        if isinstance(given, type):
-            raise TypeError(f"{name} needs an object, not its class: write {name}={given.__name__}().")
-    if not isinstance(backend, Backend):
-        backend = BACKENDS[_one_of("backend", backend, list(BACKENDS))]()
+    backend = find_backend(backend)
+    _refuse_class("quant", quant)
     quant = ScaleQuant() if quant is None else quant
     if not isinstance(quant, Quantization):
         raise TypeError(f"quant must be ScaleQuant(...) or SimpleQuant(...), not {quant!r}.")
@@ -124,6 +121,18 @@ def compile(
         f"{type(model).__name__}, {backend}, {quant}, device={device!r}, launch={launch!r}"
         + (f", {network}" if network else ""),
     )
+
+
+def find_backend(backend: str | Backend) -> Backend:
+    _refuse_class("backend", backend)
+    return (
+        backend if isinstance(backend, Backend) else BACKENDS[_one_of("backend", backend, list(BACKENDS))]()
+    )
+
+
+def _refuse_class(name: str, given: object) -> None:
+    if isinstance(given, type):
+        raise TypeError(f"{name} needs an object, not its class: write {name}={given.__name__}().")
 
 
 def _one_of(name: str, value: str, choices: list[str]) -> str:

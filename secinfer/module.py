@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from secinfer.backends.base import Backend
-from secinfer.batches import Call, Parameters
+from secinfer.batches import Call, Parameters, count_samples, read_batches
 from secinfer.display.progress import progress
 from secinfer.errors import RangeError, SecinferError
 from secinfer.frontend.signature import Signature
@@ -22,7 +22,10 @@ from secinfer.ops.threads import ProcessLock
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.plan.simulator import Simulator
 from secinfer.quant.encoding import Encoding, name_samples
-from secinfer.runtime import Preparation, Run
+from secinfer.reports.disclosure import Hosting
+from secinfer.reports.examination import Examination, examine
+from secinfer.reports.report import Report, check_batch
+from secinfer.runtime import Preparation, Run, Session
 from secinfer.runtime.saved import folder as saved
 from secinfer.runtime.tracebacks import forgetful
 
@@ -120,6 +123,21 @@ class SecureModule(nn.Module):
             return self._answer(Call(args, kwargs), secure=False, seed=int(seed))
 
     @forgetful
+    def report(self, data: Any = None, *, batch: int = 1) -> Report:
+        """Accuracy, ranges and predicted cost, layer by layer. It simulates, and runs no protocol.
+
+        Args:
+            data: Inputs, with or without labels, in any form that `calibration` takes. It is read once.
+                Without it, the report has only widths, costs and who learns what.
+            batch: The number of samples in the call whose cost is predicted.
+        """
+        batch, seen = check_batch(batch), Examination(self._plans, self._lock())
+        if data is not None:
+            self._require_weights("A report on data, unlike report() with none,")
+            examine(read_batches(data, self._plans.parameters), [seen], count_samples(data))
+        return Report(seen, self.backend, self._description, self._hosting(), batch)
+
+    @forgetful
     def prepare(self, samples: int) -> Preparation:
         """Do the input-independent phase now, for that many more samples.
 
@@ -211,6 +229,9 @@ class SecureModule(nn.Module):
             return not self.backend.rounds_at_random
         arguments = self.public_plan()[0].arguments
         return "seed" in arguments.tree.unflatten(arguments.leaves)[1]
+
+    def _hosting(self) -> Hosting:
+        return "one machine" if isinstance(self._session, Session) else "cluster"
 
     def _require_open(self) -> None:
         if self._closed:

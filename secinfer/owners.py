@@ -12,6 +12,7 @@ from secinfer.errors import SecinferError
 from secinfer.frontend.signature import Signature, Structure
 from secinfer.module import Plans, SecureModule, deliver
 from secinfer.quant.encoding import Encoding
+from secinfer.reports.disclosure import Hosting
 from secinfer.runtime.cluster.notes import MOST_JOB_SAMPLES
 from secinfer.runtime.cluster.owners.owner import Owner
 from secinfer.runtime.saved.calls import Reader
@@ -40,6 +41,9 @@ class OwnerModule(SecureModule):
             ],
             model.encoding.output_units,
         )
+
+    def _hosting(self) -> Hosting:
+        return "separate owners"
 
     def _answer(self, call: Call, *, secure: bool, seed: int = 0) -> Any:
         args, kwargs, owner = call.args, dict(call.kwargs), self._owner

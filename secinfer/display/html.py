@@ -11,27 +11,38 @@ from secinfer.display.units import printable
 # The doubled class outranks the rules that Jupyter has for every table.
 _STYLE = """
 & { font: 13px/1.45 system-ui, sans-serif; }
-& .si-title { font-size: 14px; font-weight: 600; margin: 14px 0 6px; overflow-wrap: anywhere; }
+& .si-title { font-size: 14px; overflow-wrap: anywhere; }
 & .si-scroll { max-height: 36em; width: fit-content; max-width: 100%; overflow: auto; }
 & table { border-collapse: separate; border-spacing: 0; border: 0; margin: 0; width: auto;
   table-layout: auto; color: inherit; font: inherit; font-variant-numeric: tabular-nums; }
 & table tr, & table tbody tr:nth-child(n) { background: none; }
 & .si-scroll table tbody tr:hover { background: #8882; }
-& table th, & table td { border: 0; padding: 2px 8px; text-align: left; max-width: none; }
-& table .si-figure { text-align: right; white-space: nowrap; }
+& table th, & table td { border: 0; padding: 2px 8px; max-width: none; }
 & table .si-name { font: 12px/1.55 ui-monospace, monospace; }
 & .si-scroll table tbody td { border-bottom: 1px solid #8882; white-space: nowrap; }
 & thead, & tfoot { position: sticky; background: #8882; backdrop-filter: blur(24px); font-weight: 600; }
 & thead { top: 0; border: 0; }
 & tfoot { bottom: 0; }
 & table thead th { font-weight: 600; vertical-align: bottom; }
-& table thead .si-group { text-align: center; font-weight: 400; white-space: nowrap;
+& table thead .si-group { font-weight: 400;
   background: linear-gradient(#8888 0 0) bottom / calc(100% - 16px) 1px no-repeat; }
-& table .si-label { opacity: .72; padding: 1px 16px 1px 0; vertical-align: top; white-space: nowrap; }
+& table .si-label { opacity: .72; padding: 1px 16px 1px 0; vertical-align: top; }
 & table .si-fact { padding: 1px 0; max-width: 56em; overflow-wrap: anywhere; }
-& .si-note { opacity: .72; font-size: 12px; max-width: 72em; margin-top: 4px; }
-& table .si-alarm { color: color-mix(in srgb, #f03e3e 80%, currentColor); font-weight: 600; }
+& .si-note { opacity: .72; max-width: 72em; margin-top: 4px; }
+& table .si-alarm { color: color-mix(in srgb, #f03e3e 80%, currentColor); }
 """.replace("&", ".secinfer.secinfer")
+# Jupyter strips the style sheet from a notebook that someone else ran, so the layout stands in the tags.
+_INLINE = {
+    "si-title": "font-weight: bold; margin: 14px 0 6px",
+    "si-figure": "text-align: right; white-space: nowrap",
+    "si-group": "text-align: center; white-space: nowrap",
+    "si-label": "text-align: left; white-space: nowrap",
+    "si-fact": "text-align: left",
+    "si-words": "text-align: left",
+    "si-alarm": "font-weight: bold",
+    "si-total": "font-weight: bold",
+    "si-note": "font-size: 12px",
+}
 _BAR = "background: linear-gradient(#3b8bea50 0 0) right / {:.0%} 70% no-repeat"
 
 
@@ -63,7 +74,7 @@ def _grid(grid: Grid) -> str:
 
     table = _tag("thead", _head(columns)) + _tag("tbody", "\n".join(line(x, largest) for x in grid.rows))
     if grid.total:
-        table += _tag("tfoot", line(grid.total, {}))
+        table += _tag("tfoot", line(grid.total, {}), "si-total")
     notes = "".join(_tag("div", _text(note), "si-note") for note in grid.notes)
     return _tag("div", _tag("table", table), "si-scroll") + notes
 
@@ -74,14 +85,14 @@ def _head(columns: Sequence[Column]) -> str:
         for group, members in itertools.groupby(columns, lambda column: column.group)
     )
     titles = "".join(
-        _tag("th", "<br>".join(map(_text, x.title.split("\n"))), "si-figure" if x.format else "")
+        _tag("th", "<br>".join(map(_text, x.title.split("\n"))), "si-figure" if x.format else "si-words")
         for x in columns
     )
     return (_tag("tr", groups) if any(x.group for x in columns) else "") + _tag("tr", titles)
 
 
 def _cell(column: Column, row: Row, is_name: bool, largest: float | None) -> str:
-    kind = "si-figure" if column.format else "si-name" * is_name
+    kind = "si-figure" if column.format else "si-words" + " si-name" * is_name
     return _tag(
         "td",
         escape(column.text(row)),
@@ -97,7 +108,8 @@ def _length(column: Column, row: Row) -> float:
 
 
 def _tag(name: str, inner: str, kind: str = "", **attributes: str) -> str:
-    given = {"class": kind.strip(), **attributes}
+    styles = [*(_INLINE.get(name, "") for name in kind.split()), attributes.pop("style", "")]
+    given = {"class": kind.strip(), "style": "; ".join(filter(None, styles)), **attributes}
     written = "".join(f' {key}="{escape(value)}"' for key, value in given.items() if value)
     return f"<{name}{written}>{inner}</{name}>"
 

@@ -29,7 +29,7 @@ def render(blocks: Sequence[Block], width: int) -> Iterator[RenderableType]:
         for part, columns in enumerate(_parts(block, width)):
             if part:
                 yield Text()
-            yield _table(block, columns, width)
+            yield from _table(block, columns, width)
         yield from (Text(printable(note), style="dim") for note in block.notes)
 
 
@@ -58,36 +58,55 @@ def _parts(grid: Grid, width: int) -> list[list[Column]]:
     return [[names, *part] for part in parts]
 
 
-def _table(grid: Grid, columns: Sequence[Column], width: int) -> Table:
+def _table(grid: Grid, columns: Sequence[Column], width: int) -> Iterator[RenderableType]:
+    widths = _widths(grid, columns)
+    widths[0] = min(widths[0], max(_SHORTEST_NAMES, width - _width(grid, columns[1:]) - _GAP))
+    if any(column.group for column in columns):  # rich's own headings cannot span columns
+        spans = (_span(group, [widths[at] for at in members]) for group, members in _groups(columns))
+        yield Text((" " * _GAP).join(spans), style="dim", no_wrap=True, overflow="crop")
     table = Table(box=box.SIMPLE, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
     table.show_footer = bool(grid.total)
-    room = max(_SHORTEST_NAMES, width - _width(grid, columns[1:]) - _GAP)
-    for column, heading in zip(columns, _headings(columns), strict=True):
+    for column, room in zip(columns, widths, strict=True):
         table.add_column(
-            Text("\n".join(heading)),
+            Text("\n".join(_heading(column))),
             _cell(column, grid.total or {}),
             justify="right" if column.format else "left",
             overflow="fold",
-            max_width=room if column is columns[0] else None,
+            width=room,
         )
     for row in grid.rows:
         table.add_row(*(_cell(column, row) for column in columns))
-    return table
+    yield table
 
 
-def _headings(columns: Sequence[Column]) -> Iterator[list[str]]:
-    """Each column's lines. Text cannot span columns, so a group's name stands over each of its own."""
-    for column in columns:
-        yield [printable(line) for line in (column.group, *column.title.split("\n")) if line]
+def _groups(columns: Sequence[Column]) -> Iterator[tuple[str, list[int]]]:
+    for group, members in itertools.groupby(range(len(columns)), lambda at: columns[at].group):
+        yield printable(group), list(members)
+
+
+def _span(group: str, widths: Sequence[int]) -> str:
+    length = _joined(widths)
+    return f" {group} ".center(length, "─") if group and length > len(group) + 2 else group.rjust(length)
+
+
+def _heading(column: Column) -> list[str]:
+    return [printable(line) for line in column.title.split("\n")]
 
 
 def _cell(column: Column, row: Row) -> Text:
     return Text(column.text(row), _ALARM * column.is_alarming(row))
 
 
+def _widths(grid: Grid, columns: Sequence[Column]) -> list[int]:
+    widths = [max(map(cell_len, [*_heading(x), *map(x.text, grid.lines)])) for x in columns]
+    for group, members in _groups(columns):
+        widths[members[0]] += max(0, cell_len(group) - _joined([widths[at] for at in members]))
+    return widths
+
+
 def _width(grid: Grid, columns: Sequence[Column]) -> int:
-    widths = [
-        max(map(cell_len, ["", *heading, *map(column.text, grid.lines)]))
-        for column, heading in zip(columns, _headings(columns), strict=True)
-    ]
+    return _joined(_widths(grid, columns))
+
+
+def _joined(widths: Sequence[int]) -> int:
     return sum(widths) + _GAP * (len(widths) - 1)

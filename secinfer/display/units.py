@@ -12,6 +12,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
+def format_share(share: float) -> str:
+    """As a percentage, with two digits even if it is tiny."""
+    return f"{share:.2%}" if 0.001 <= share < 10 else f"{100 * share:.2g}%"
+
+
 def format_count(count: int) -> str:
     return f"{count:,}"
 

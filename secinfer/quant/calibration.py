@@ -37,11 +37,16 @@ class Observation:
 
 
 def spread(expected: Tensor) -> float:
-    """The L2 norm about the mean, so that a large offset hides nothing. A constant has only its size."""
+    """The L2 norm about the mean, so that a large offset hides nothing."""
     mean = sum(float(part.sum()) for part in _in_float64(expected)) / max(1, expected.numel())
     about_mean = math.sqrt(sum(squared_norm(part - mean) for part in _in_float64(expected)))
     size = math.hypot(about_mean, mean * math.sqrt(expected.numel()))
-    return about_mean if about_mean > 8 * torch.finfo(expected.dtype).eps * size else size or 1.0
+    return usable_spread(about_mean, size, expected.dtype)
+
+
+def usable_spread(about_mean: float, size: float, dtype: torch.dtype) -> float:
+    """A constant has only its size."""
+    return about_mean if about_mean > 8 * torch.finfo(dtype).eps * size else size or 1.0
 
 
 def squared_norm(values: Tensor) -> float:
