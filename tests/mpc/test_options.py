@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from secinfer import Quad, Trio
+from secinfer.backends.mpc.compiling import compiled
+from secinfer.backends.mpc.formats import P1, Form, Format
+from secinfer.backends.mpc.layers import Adder, RescaleLayer
 from secinfer.ops.geometry import Geometry
 from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
@@ -116,3 +119,22 @@ def test_key_bits_follow_the_simulators_law(protocol, weights, rectify, blur):
 def test_unknown_options_are_refused(option):
     with pytest.raises(ValueError, match="must be"):
         Quad(**option)
+
+
+@pytest.mark.parametrize("shift", range(6, 13))
+def test_a_tree_of_carries_takes_three_rounds(shift):
+    """Beside the opening, the selection and the widening."""
+    formats = Format(Form.SUM, 28), Format(Form.FACTOR, 28)
+    script = compiled(Trio.protocol, RescaleLayer(Adder.PREFIX, *formats, shift, 13, 28, True))
+    assert sum(message.sender == P1 for _, message in script.messages) == 3 + 3
+
+
+@pytest.mark.parametrize("bits", [5, 6, 9, 14, 17, 18, 23, 33, 34, 49, 52, 62])
+def test_a_tree_of_carries_takes_a_borrow_any_distance(bits):
+    """Below a power of two, the masked value and its mask agree in all the bits that a borrow must cross."""
+    sketch = Sketch()
+    plan = sketch.plan(sketch.not_negative(sketch.input(2 * bits - 1, bits)))
+    powers = 1 << torch.arange(bits - 1)
+    x = torch.cat([powers - 1, -powers, -powers[-1:] * 2]).repeat(32, 1)
+    (y,) = Cluster(Trio(adder="prefix"), plan, {}).infer([x]).outputs
+    assert torch.equal(y, (x >= 0).long())

@@ -7,10 +7,11 @@ gate: a bit from the dealer, and a bit each way. Keeping the polynomial a little
 gates in one round, as the multi-input gates of ABY2.0 do.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from secinfer.backends.mpc.primitives import Primitives
 from secinfer.backends.mpc.script.values import Bit, BitLike
+from secinfer.circuits.subtract import PrefixSubtractor
 
 
 class Bits:
@@ -60,6 +61,10 @@ class SharedBit:
         for operand in sorted((self, other), key=lambda wire: -wire._variables().bit_count()):
             if (self._variables() | other._variables()).bit_count() > self.bits.fan_in:
                 operand.open()
+        return self.times(other)
+
+    def times(self, other: "SharedBit") -> "SharedBit":
+        """The AND in no round, however many of the dealer's bits it then depends on."""
         terms: dict[int, BitLike] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -87,6 +92,27 @@ class SharedBit:
         for monomial in self.terms:
             variables |= monomial
         return variables
+
+
+class BlockSubtractor(PrefixSubtractor[SharedBit]):
+    """A tree that joins four blocks in each round: bits, then blocks of 4, then blocks of 16."""
+
+    def _make_borrow(self, low: int, high: int) -> SharedBit:
+        size = 1 << ((high - low - 1).bit_length() - 1 & ~1)  # the largest power of 4 that leaves a rest
+        if size == 1:
+            return super()._make_borrow(low, high)
+        borrow = self.borrow(low + size, low)
+        borrow.open()
+        for start in range(low + size, high, size):
+            end = min(start + size, high)
+            generates, passes_on = self.borrow(end, start), self._passes_on(start, end)
+            if end - start < size:  # it may also be a factor of the whole block's, which must not wait for it
+                passes_on = replace(passes_on)
+            passes_on.open()
+            if end < high:  # the top block's is only added, so it can wait
+                generates.open()
+            borrow = generates ^ passes_on.times(borrow)
+        return borrow
 
 
 def _add_term(terms: dict[int, BitLike], monomial: int, coefficient: BitLike) -> None:

@@ -10,11 +10,11 @@ from itertools import islice
 
 import numpy as np
 
-from secinfer.backends.mpc.bits import SharedBit
+from secinfer.backends.mpc.bits import BlockSubtractor, SharedBit
 from secinfer.backends.mpc.formats import Form, Format
 from secinfer.backends.mpc.shares import Masked, Shares
 from secinfer.circuits.lookup import lookup
-from secinfer.circuits.subtract import PrefixSubtractor, RippleSubtractor, Subtractor
+from secinfer.circuits.subtract import RippleSubtractor, Subtractor
 from secinfer.circuits.wire import all_set
 from secinfer.crypto.parameters import DIGEST_BITS
 
@@ -31,7 +31,7 @@ class Adder(StrEnum):
         return 3 if self is Adder.RIPPLE else 4
 
     def subtract(self, shares: Shares, x: Masked, bits: int) -> Subtractor[SharedBit]:
-        circuit = RippleSubtractor if self is Adder.RIPPLE else PrefixSubtractor
+        circuit = RippleSubtractor if self is Adder.RIPPLE else BlockSubtractor
         return circuit(*shares.operands(x, bits))
 
 
