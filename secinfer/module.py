@@ -116,7 +116,7 @@ class SecureModule(nn.Module):
         which is 0 by default. If the model itself takes a `seed`, that keyword is the model's.
         """
         seed = kwargs.pop("seed") if "seed" in kwargs and not self._model_takes_seed() else 0
-        if not isinstance(seed, Integral) or not 0 <= seed < 1 << 63:
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 1 << 63:
             raise ValueError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed!r}.")
         self._require_weights("simulate")
         with self._lock(), progress("Simulating"):

@@ -23,6 +23,9 @@ class _Panel(NamedTuple):
     series: dict[str, str]  # each record's key, and its name in the legend
     format: Callable[[Any], str]
 
+    def tick(self, value: float, position: int) -> str:
+        return self.format(value) if value else "0"
+
 
 def _percent(share: float) -> str:
     return f"{100 * share:g}%"
@@ -55,7 +58,7 @@ def plot_layers(rows: Sequence[Row]) -> "Figure":
     for axes, panel in panels:
         _bars(axes, panel, rows)
         axes.locator_params(axis="x", nbins=3, integer="bits" in panel.title or "rounds" in panel.title)
-        axes.xaxis.set_major_formatter(lambda x, _, panel=panel: panel.format(x) if x else "0")
+        axes.xaxis.set_major_formatter(panel.tick)
         axes.tick_params(labeltop=len(rows) >= _SHORTEST_WITH_TWO_SCALES)
         axes.grid(axis="x", color=_INK, alpha=0.25, linewidth=0.6)
         if "range_used" in panel.series:

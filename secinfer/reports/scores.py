@@ -95,7 +95,9 @@ class Scorer:
         if task == "regression":
             float_rmse = math.sqrt(plain) if self._has_float else None
             return Score(task, sums.count, rmse=math.sqrt(secure), float_rmse=float_rmse)
-        score = Score(task, sums.count, *((secure, plain) if task != "unlabelled" else (None, None)), same)
+        score = Score(task, sums.count, agreement=same)
+        if task != "unlabelled":
+            score = score._replace(accuracy=secure, float_accuracy=plain)
         return score if self._has_float else score._replace(float_accuracy=None, agreement=None)
 
     def _merge(self, found: dict[Task, _Sums]) -> None:

@@ -1,4 +1,4 @@
-"""Estimates a call's time from its predicted traffic and work. `benchmarks/estimates.py` checks it."""
+"""Estimates a call's time from its predicted traffic and work. `benchmarks/reports.py` checks it."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _UNIT_SECONDS = {
     "modular_products": 1e-9,
     "aes_blocks": 1e-9,
 }
-"""For each `Count`, fitted to whole calls with all parties on two Zen 3 cores."""
+"""For each `Count`: round figures for all parties on two Zen 3 cores."""
 
 
 class Estimate(NamedTuple):
