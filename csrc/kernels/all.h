@@ -25,7 +25,7 @@ constexpr ConvKernels kConvKernels{Ring::kPixels,
 
 template <class Ring, const ConvKernels* kNarrow>
 constexpr RingKernels kRingKernels{kConvKernels<Ring>, kNarrow, rescale<typename Ring::Word>, run_stage<Ring>,
-                                   gather<Ring>};
+                                   gather<typename Ring::Word>};
 
 }  // namespace
 }  // namespace secinfer

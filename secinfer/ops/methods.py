@@ -71,9 +71,8 @@ def choose_method(
         if plain and min(bits, 2 * half) + patch.lost_bits <= 2 * half:
             widest = max(input_bits + patch.input_growth, weight_bits + patch.weight_growth)
             methods += _by_patches(g, word_bytes, patch, narrow=word_bytes == 8 and widest <= half)
-    return min(
-        methods, key=lambda method: method.work + _in_words(_WEIGHT_WORK * method.weight_bytes, word_bytes)
-    )
+    byte_work = _in_words(_WEIGHT_WORK, word_bytes)
+    return min(methods, key=lambda method: method.work + byte_work * method.weight_bytes)
 
 
 def joined(g: Geometry, panel: int) -> Geometry:
@@ -97,23 +96,21 @@ def widened(g: Geometry, panel: int, folded: int) -> Geometry:
 
 def _tap_by_tap(g: Geometry, word_bytes: int, *, narrow: bool) -> Iterator[Method]:
     panel, paired = PANEL_BYTES // word_bytes, narrow and word_bytes == 4
-    folds = g.out_channels < panel and joined(g, panel).groups == 1 and g.dilation[1] == 1
+    gapless = g.dilation[1] == 1 and g.stride[1] <= g.kernel[1]
+    folds = gapless and g.out_channels < panel and joined(g, panel).groups == 1
     products = g.taps_inside * g.out_channels * (g.channels // g.groups)
     for folded in range(1, min(panel, g.out_width) + 1 if folds else 2):
         wide = widened(g, panel, folded)
         groups, depth = 1 if wide.depthwise else wide.groups, wide.channels // wide.groups
         outputs = wide.out_channels // groups
         panels, words = groups * -(-outputs // panel), -(-depth // 2) if paired else depth
-        other = (
-            wide.out_height * wide.out_width * panels * (_THIN_PANEL_WORK if outputs < panel else _PANEL_WORK)
-        )
-        other += paired * g.in_size * (_STRIDED_COPY_WORK if depth % 2 else _COPY_WORK)
-        other += (wide.out_size != g.out_size) * g.out_size * _COPY_WORK
+        pixel_work = panels * (_THIN_PANEL_WORK if outputs < panel else _PANEL_WORK)
+        pairing = paired * g.in_size * (_STRIDED_COPY_WORK if depth % 2 else _COPY_WORK)
+        cropping = (wide.out_size != g.out_size) * g.out_size * _COPY_WORK
         work = wide.taps_inside * panels * panel * words * (_NARROW_WORK if narrow and not paired else 1)
-        work += _in_words(other, word_bytes)
-        yield Method(
-            narrow, None, folded, products, work, panels * math.prod(wide.kernel) * words * PANEL_BYTES
-        )
+        work += _in_words(wide.out_height * wide.out_width * pixel_work + pairing + cropping, word_bytes)
+        weight_bytes = panels * math.prod(wide.kernel) * words * PANEL_BYTES
+        yield Method(narrow, None, folded, products, work, weight_bytes)
 
 
 def _by_patches(g: Geometry, word_bytes: int, patch: Patch, *, narrow: bool) -> Iterator[Method]:
@@ -125,9 +122,8 @@ def _by_patches(g: Geometry, word_bytes: int, patch: Patch, *, narrow: bool) -> 
         points = patch.points * -(-g.out_height // patch.side) * -(-g.out_width // patch.side)
         moved = g.channels * input_bytes + g.out_channels * word_bytes
         work = points * (pairs * (_NARROW_WORK if narrow else 1) + _in_words(moved * _POINT_WORK, word_bytes))
-        yield Method(
-            narrow, patch, 1, g.out_size * g.channels * patch.points // patch.side**2, work, weight_bytes
-        )
+        products = g.out_size * g.channels * patch.points // patch.side**2
+        yield Method(narrow, patch, 1, products, work, weight_bytes)
 
 
 def _in_words(work: float, word_bytes: int) -> float:

@@ -1,5 +1,6 @@
 """Linear maps over a ring, on [samples, size] tensors."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +11,8 @@ from secinfer.ops.library import fakes, kernels
 from secinfer.ops.limbs import lay_out_for_gpu
 from secinfer.ops.methods import PATCHES, choose_method
 from secinfer.ops.panels import in_pairs, lay_out_for_cpu
+
+_SHORT_ROW = 64  # torch adds shorter rows up to thirty times slower
 
 
 def ring_for(bits: int) -> torch.dtype:
@@ -107,7 +110,11 @@ def combine(sources: Sequence[Tensor], coefficients: Sequence[int], bias: Tensor
         total = total * coefficient
     for coefficient, source in rest:
         total = torch.add(total, source, alpha=coefficient)
-    return total if bias is None else (total.unflatten(1, (-1, len(bias))) + bias).flatten(1)
+    if bias is None:
+        return total
+    if 1 < len(bias) < _SHORT_ROW <= (rows := total.shape[1] // len(bias)):
+        bias = bias.repeat(math.gcd(rows, _SHORT_ROW))
+    return (total.reshape(-1, len(bias)) + bias).view(total.shape)
 
 
 def rescale(

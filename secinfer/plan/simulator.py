@@ -63,17 +63,26 @@ class Simulator:
         }
 
     def __call__(self, inputs: Sequence[Tensor], seed: int = 0, watch: Watcher | None = None) -> Result:
-        dice, results = _Dice(seed), []
-        with progress("Simulating", len(inputs[0])) as job:
-            for parts in zip(*(x.split(self.piece) for x in inputs), strict=True):
-                results.append(self._run(parts, dice, watch))
-                job.advance(len(parts[0]))
-        return Result.join(results)
+        samples, steps, dice = len(inputs[0]), self._plan.steps, _Dice(seed)
+        outputs = [torch.empty(samples, steps[at].size, dtype=torch.int64) for at in self._plan.outputs]
+        out_of_range = torch.zeros(samples, dtype=torch.bool)
+        with progress("Simulating", samples) as job:
+            for first in range(0, samples, self.piece):
+                piece = slice(first, first + self.piece)
+                values = self._run([x[piece] for x in inputs], out_of_range[piece], dice, watch)
+                for output, at in zip(outputs, self._plan.outputs, strict=True):
+                    output[piece] = values[at]
+                job.advance(min(self.piece, samples - first))
+        if out_of_range.any():
+            for output in outputs:
+                output[out_of_range] = 0
+        return Result(outputs, out_of_range)
 
-    def _run(self, inputs: Sequence[Tensor], dice: _Dice, watch: Watcher | None) -> Result:
+    def _run(
+        self, inputs: Sequence[Tensor], out_of_range: Tensor, dice: _Dice, watch: Watcher | None
+    ) -> dict[int, Tensor]:
         steps = self._plan.steps
         values = {at: x.to(_ring(steps[at])).contiguous() for at, x in enumerate(inputs)}
-        out_of_range = torch.zeros(len(inputs[0]), dtype=torch.bool)
         for at, step in enumerate(steps):
             if at >= len(inputs):
                 sources = [values[source] for source in step.sources]
@@ -82,8 +91,7 @@ class Simulator:
                 watch(at, values[at], out_of_range)
             for finished in self._last_uses[at]:
                 del values[finished]
-        outputs = [values[at].long().masked_fill(out_of_range[:, None], 0) for at in self._plan.outputs]
-        return Result(outputs, out_of_range)
+        return values
 
     def _evaluate(self, step: Step, sources: list[Tensor], out_of_range: Tensor, dice: _Dice) -> Tensor:
         # The result is proven to fit its ring, so wrapping on the way to it changes nothing.
@@ -102,12 +110,7 @@ class Simulator:
             case Product() | MatrixProduct():
                 return multiply(step, sources[0].to(ring), sources[1].to(ring))
             case Lookup():
-                # A sample that has left its range may hold anything.
-                rows = (sources[0] - self._plan.steps[step.sources[0]].low) & step.table.shape[1] - 1
-                found = gather([step.table.to(ring)], rows.int().view(1, -1)).view(
-                    len(step.table), *rows.shape
-                )
-                return found.transpose(0, 1).contiguous().view(-1, step.size)
+                return _look_up(step, sources[0] - self._plan.steps[step.sources[0]].low)
             case Max():
                 return gather_terms(sources[0], step.index).amax(1).to(ring)
             case Argmax():
@@ -130,6 +133,12 @@ def multiply(step: Product | MatrixProduct, left: Tensor, right: Tensor) -> Tens
 
 def _ring(step: Step) -> torch.dtype:
     return ring_for(step.signed_bits)
+
+
+def _look_up(step: Lookup, rows: Tensor) -> Tensor:
+    rows &= step.table.shape[1] - 1  # a sample that has left its range may hold anything
+    found = gather([step.table.to(_ring(step))], rows.int().view(1, -1)).view(-1, *rows.shape)
+    return found.transpose(0, 1).contiguous().view(-1, step.size)
 
 
 def _rescale(step: Rescale, x: Tensor, out_of_range: Tensor, dice: _Dice) -> Tensor:

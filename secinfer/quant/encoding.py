@@ -39,11 +39,15 @@ class Encoding:
             piece = max(1, _PIECE_ELEMENTS // step.size)
             for part, out in zip(x.split(piece), encoded[-1].split(piece), strict=True):
                 # torch's round would wake its threads, which then spin while the servers need the cores.
-                out.numpy()[:] = np.rint(part.double().numpy() / unit)
+                scaled = part.to(torch.float64, copy=True).numpy()
+                out.numpy()[:] = np.rint(np.divide(scaled, unit, out=scaled), out=scaled)
         return encoded
 
     def decode(self, result: Result) -> list[Tensor]:
-        return [y.double() * unit for y, unit in zip(result.outputs, self.output_units, strict=True)]
+        return [
+            y.to(torch.float64, copy=True).mul_(unit)
+            for y, unit in zip(result.outputs, self.output_units, strict=True)
+        ]
 
 
 def check_input(x: Tensor, where: str, low: float = -torch.inf, high: float = torch.inf) -> None:

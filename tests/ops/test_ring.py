@@ -129,6 +129,11 @@ def test_gather_scattered_and_in_runs(ring, size):
     assert torch.equal(gather(x.tensor_split(2, dim=1), index.int()), expected)
 
 
+def test_a_short_bias_repeats_along_long_samples(ring):
+    x, bias = uniform((2, 3 * 88), ring), uniform((3,), ring)
+    assert torch.equal(combine([x], [1], bias), x + bias.repeat(88))
+
+
 def test_coefficients_wider_than_the_ring_wrap(ring):
     x, y = torch.tensor([[3, -4]], dtype=ring), torch.tensor([[1, 1]], dtype=ring)
     total = combine([x, y], [2**70 + 2, -(2**65) - 1], torch.tensor([10], dtype=ring))
