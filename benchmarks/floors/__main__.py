@@ -15,8 +15,8 @@ All parties share the cores, so the terms add up:
 
 Nothing is allowed for Python, for rounds, or for the additions and logic gates between those, so a tiny
 model is always far from its floor. `simulate` needs one party's products, in the narrowest word that the
-proven widths allow, and to write each activation once. `compile` needs one float pass and one such integer
-pass over the calibration data. A first call must also hand out the weights' shares.
+proven widths allow, and to write each activation once. `compile` and `report` need one float pass and one
+such integer pass over their data. A first call must also hand out the weights' shares.
 
 "Not ours" is one torch.export, and for a command the start of Python and torch. It is taken off the time,
 and is no part of the floor. Each model has a fresh process. A time is the best of 3 to 21 runs, but compile,

@@ -118,7 +118,7 @@ CASES = {
         cifar10,
         {
             "trio": "compile first_call:1 call:1 call:32 processes:1 processes:32 connect:1 connect:32 "
-            "command_infer:32 simulate:1 simulate:256",
+            "command_infer:32 simulate:1 simulate:256 report:256",
             "trio, argmax": "call:32",
             "trio, 64 bits": "compile call:32 simulate:256",
             "garbled": "call:1 connect:1",
@@ -169,7 +169,7 @@ CASES = {
     "BERT layer": Case(
         models.bert_layer,
         noise(8, 128, 768),
-        {"trio": "compile first_call:1 call:1 call:4 simulate:8"},
+        {"trio": "compile first_call:1 call:1 call:4 simulate:8 report:8"},
         real=True,
     ),
 }

@@ -50,6 +50,9 @@ class Subject(ExitStack):
     def simulate(self, batch: int) -> Timing:
         return Timing(_best(self._secure.simulate, self._batch(batch)), work.simulating(self._plan, batch))
 
+    def report(self, batch: int) -> Timing:
+        return Timing(_best(self._secure.report, self._batch(batch)), work.calibrating(self._plan, batch))
+
     def first_call(self, batch: int) -> Timing:
         _, seconds = timed(partial(self._secure, self._batch(batch)))
         return Timing(seconds, self._needs(batch) + work.dealing(self._secure.backend, self._plan))
