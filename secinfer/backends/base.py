@@ -13,7 +13,7 @@ from typing import ClassVar, Self, TypeAlias
 from torch import Tensor
 
 from secinfer.backends.ledger import Ledger
-from secinfer.backends.pieces import even_pieces
+from secinfer.backends.pieces import even_pieces, largest_piece
 from secinfer.backends.prediction import Memory, Place, Prediction, Row, places
 from secinfer.errors import SecinferError
 from secinfer.net.links import Links
@@ -126,8 +126,8 @@ class Backend(ABC):
         return Prediction(
             offline=ledger.total(offline=True),
             online=ledger.total(offline=False),
-            stored_bytes=samples * max(self.prepared_bytes(plan).values()),
-            memory=memory.peak + prepared * sum(stored.values()),
+            stored_bytes=samples * max(self.prepared_bytes(plan).values()) if material else 0,
+            memory=self.peak_memory(plan, samples, prepared=prepared),
             offline_link_bytes=max(ledger.links[True].values(), default=0),
             online_link_bytes=max(ledger.links[False].values(), default=0),
             rows=tuple(
@@ -138,7 +138,7 @@ class Backend(ABC):
 
     def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
         """What the parties send and compute in one `Client.infer`."""
-        raise NotImplementedError
+        raise SecinferError(f"The {self.name} backend does not predict its costs.")
 
     def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
         """Likewise in one `Client.prepare`."""
@@ -147,6 +147,14 @@ class Backend(ABC):
     @abstractmethod
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         """To run that many samples at once, beside their prepared material."""
+
+    @by_plan
+    def peak_memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> int:
+        """`Prediction.memory`, without the work of the rest. Results are int64, in pieces and then joined."""
+        piece = largest_piece(samples, self.piece(plan))
+        kept = 16 * sum(plan.steps[at].size for at in plan.outputs)
+        kept += sum(self.prepared_bytes(plan).values()) if prepared else 0
+        return self.memory(plan, piece, prepared=prepared).peak + samples * kept
 
     def advice(self, plan: Plan, fits: Callable[["Backend", Plan], bool]) -> str:
         """Sentences on the options under which a job that is too large for the memory `fits`, if any."""
@@ -161,11 +169,14 @@ class Backend(ABC):
         return None
 
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
-        """What each party stores for a prepared sample. Only a backend that knows is asked to prepare."""
-        raise SecinferError(f"The {self.name} backend cannot prepare: each call does its own offline phase.")
+        """What each party stores for a prepared sample. Only a backend that stores something can prepare."""
+        return {}
 
     @by_plan
     def prepared_bytes(self, plan: Plan) -> dict[str, int]:
         """All the `material` of each party."""
-        stored = self.material(plan).values()
+        if not (stored := self.material(plan).values()):
+            raise SecinferError(
+                f"The {self.name} backend cannot prepare: each call does its own offline phase."
+            )
         return {party: sum(own.get(party, 0) for own in stored) for party in (CLIENT, *self.servers)}

@@ -47,10 +47,11 @@ class Memory(NamedTuple):
 
     held: int  # from the first call on: the parties' weights, as their kernels want them
     working: Mapping[Place, int]  # beside that, while a place runs
+    loading: int = 0  # beside that, while the weights are dealt and laid out
 
     @property
     def peak(self) -> int:
-        return self.held + max(self.working.values())
+        return self.held + max(self.loading, *self.working.values())
 
 
 @dataclass(frozen=True)

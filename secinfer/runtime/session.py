@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Backend, Client, Material
-from secinfer.backends.pieces import even_pieces
+from secinfer.backends.pieces import even_pieces, largest_piece
 from secinfer.display.progress import progress
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
@@ -70,7 +70,8 @@ class Session:
         if not samples:
             outputs = [torch.zeros(0, plan.steps[output].size, dtype=torch.int64) for output in plan.outputs]
             return Result(outputs, torch.zeros(0, dtype=torch.bool)), Run()
-        self._require_memory(plan, even_pieces(samples, self.backend.piece(plan))[0])
+        job = f"running {largest_piece(samples, self.backend.piece(plan))} sample(s) at once"
+        self._require(plan, lambda backend, plan: backend.peak_memory(plan, samples), job)
         with self._lock():
             return self._attempt(lambda running: running.run(plan, weights, inputs))
 
@@ -80,8 +81,8 @@ class Session:
         in_transit = self.launch == "processes"  # both ends of a link hold a sample as it passes
 
         def needed(backend: Backend, plan: Plan) -> int:
-            stored = (samples + in_transit) * sum(backend.prepared_bytes(plan).values())
-            return stored + backend.memory(plan, 1).peak
+            passing = in_transit * sum(backend.prepared_bytes(plan).values())
+            return backend.peak_memory(plan, samples, prepared=True) + passing
 
         with self._lock():
             stored = sum(running.stored_bytes().total() for s in list(_SESSIONS) if (running := s._running))
@@ -99,10 +100,6 @@ class Session:
     def close(self) -> None:
         with self._lock():
             self._stop()
-
-    def _require_memory(self, plan: Plan, samples: int) -> None:
-        job = f"running {samples} sample(s) at once"
-        self._require(plan, lambda backend, plan: backend.memory(plan, samples).peak, job)
 
     def _require(self, plan: Plan, needed: Callable[[Backend, Plan], int], job: str) -> None:
         if (size := needed(self.backend, plan)) > self._memory:

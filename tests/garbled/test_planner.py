@@ -1,8 +1,10 @@
 """The realizations, the choice among them, and the cost model."""
 
+import gc
 import itertools
 import json
 import random
+import weakref
 from dataclasses import asdict, replace
 
 import pytest
@@ -11,7 +13,6 @@ from torch import nn
 
 import secinfer
 from secinfer import FormatError, Garbled, Network, ResourceError, garbling
-from secinfer.backends.garbled import backend as backend_module
 from secinfer.backends.garbled import rates
 from secinfer.backends.garbled.backend import CHOICE
 from secinfer.backends.garbled.lowering import lower
@@ -132,7 +133,7 @@ def test_a_saved_model_keeps_its_choice(model, images, tmp_path, monkeypatch):
         monkeypatch.setattr(rates, "measured", None)
         with secinfer.load(tmp_path) as loaded:
             cost = loaded.prepare(1)
-            assert cost.bytes - SEED_BYTES == cost.stored_bytes == secure.prepare(1).stored_bytes
+            assert cost.bytes == cost.stored_bytes == secure.prepare(1).stored_bytes
             assert torch.equal(loaded(images[:2]), secure.simulate(images[:2]))
 
 
@@ -140,7 +141,7 @@ def test_a_realization_that_cannot_fit_is_refused_with_its_size():
     sketch, g = Sketch(), Geometry(2000, 2000, 64, 2000, 2000, 4, (7, 7), padding=(3, 3))
     plan = sketch.plan(sketch.linear(sketch.input(g.in_size, 8), g, 8))
     with pytest.raises(ResourceError, match=r"needs about \d+\.\d TB"):
-        Session(Garbled("boolean")).run(plan, sketch.weights, sketch.samples(1))
+        Session(Garbled("boolean")).run(plan, sketch.weights, [torch.tensor(0).expand(1, g.in_size)])
 
 
 def test_memory_covers_the_labels_that_are_alive():
@@ -223,9 +224,12 @@ def test_a_smooth_table_is_cheaper_than_a_rough_one_and_both_are_right():
 
 
 def test_a_planned_choice_does_not_outlive_its_plan():
-    before = len(backend_module._PLANNED)
-    Garbled("ring").planned(plans.CASES["maxima"](Sketch(), 10))
-    assert len(backend_module._PLANNED) <= before
+    plan = plans.CASES["maxima"](Sketch(), 10)
+    Garbled("ring").predict(plan, 1)
+    circuit = weakref.ref(Garbled("ring").planned(plan).circuit)
+    del plan
+    gc.collect()
+    assert circuit() is None
 
 
 @pytest.mark.parametrize("realization", REALIZATIONS)

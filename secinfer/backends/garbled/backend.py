@@ -17,14 +17,12 @@ from secinfer.backends.garbled.lowering import lower
 from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledServer
 from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.stretches import Choice, Kind, Layout, Stretch
-from secinfer.backends.garbled.tables import STREAM_BYTES
 from secinfer.backends.garbled.work import Work
 from secinfer.backends.ledger import Ledger
 from secinfer.backends.prediction import Memory, Place
 from secinfer.crypto.parameters import LABEL_BYTES
 from secinfer.errors import FormatError
 from secinfer.net.links import Links
-from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import CPU, find_devices, free_memory
 from secinfer.plan.cache import by_plan
@@ -129,8 +127,7 @@ class Garbled(Backend):
     @by_plan
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
         """Each side walks one sample at a time, whatever the batch."""
-        working = 2 * self.planned(plan).circuit.working_bytes() + STREAM_BYTES
-        return Memory(0, {BEGIN: working + samples * _sample_bytes(plan)})
+        return cost.memory(self.planned(plan).circuit, samples, prepared=prepared)
 
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
         return cost.material(self.planned(plan).circuit)

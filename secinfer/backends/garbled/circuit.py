@@ -272,7 +272,7 @@ class Circuit:
         self.input_wires = sum(x.size * x.number.bits for x in self.inputs)
         self.output_wires = sum(x.size * x.number.bits for x in ends)
         self.fingerprint = builder.place(gadgets.fingerprint(), self.output_wires)
-        self.table_bytes, self.work, self._slot_bytes = builder.table_bytes, builder.work, builder.slot_bytes
+        self.table_bytes, self.work, self.slot_bytes = builder.table_bytes, builder.work, builder.slot_bytes
         self.starts = builder.starts  # the step of the plan, by the position of its first instruction
         self.step_bytes = builder.step_bytes  # of tables
 
@@ -289,11 +289,21 @@ class Circuit:
             finished[last[slot]].append(slot)
         return finished
 
+    def loaded_bytes(self) -> int:
+        """Of one side's weights and indices."""
+        return sum(stage.loaded_bytes for stage, _, _ in self.instructions)
+
+    def live_bytes(self) -> dict[int, int]:
+        """The most that one side's labels take in each step of the plan."""
+        live, peaks = sum(self.slot_bytes[: len(self.inputs)]), Counter[int]()
+        for (stage, _, _), finished, at in zip(
+            self.instructions, self.last_uses(), self.steps(), strict=True
+        ):
+            live += sum(stage.result_bytes)
+            peaks[at] = max(peaks[at], live)
+            live -= sum(self.slot_bytes[slot] for slot in finished)
+        return peaks
+
     def working_bytes(self) -> int:
-        """Roughly what one side needs beside the tables."""
-        live = peak = sum(self._slot_bytes[: len(self.inputs)])
-        for (stage, _, _), finished in zip(self.instructions, self.last_uses(), strict=True):
-            size = sum(stage.result_bytes)
-            peak = max(peak, live + 2 * size + stage.loaded_bytes)  # either may need a copy on its way
-            live += size - sum(self._slot_bytes[slot] for slot in finished)
-        return peak + sum(stage.loaded_bytes for stage, _, _ in self.instructions)
+        """Roughly what one side needs beside the tables. Either part may need a copy on its way."""
+        return 2 * (self.loaded_bytes() + max(self.live_bytes().values(), default=0))

@@ -1,20 +1,23 @@
-"""Predicts a piece's traffic, work and material, from the circuit alone."""
+"""Predicts a piece's traffic, work, material and memory, from the circuit alone."""
 
 from collections import Counter, defaultdict
 
 from secinfer.backends.base import CLIENT
+from secinfer.backends.footprint import MAPPED_BYTES, START_BYTES
 from secinfer.backends.garbled.circuit import Circuit, wire_bytes
 from secinfer.backends.garbled.parties import EVALUATOR
-from secinfer.backends.garbled.tables import PARTS_AHEAD, RECEIPT_BYTES, part_starts
+from secinfer.backends.garbled.tables import PARTS_AHEAD, RECEIPT_BYTES, STREAM_BYTES, part_starts
 from secinfer.backends.garbled.work import Work
 from secinfer.backends.ledger import Ledger, Transfer
-from secinfer.backends.prediction import Count, Place, multiply_adds
+from secinfer.backends.prediction import Count, Memory, Place, multiply_adds
 from secinfer.crypto.parameters import LABEL_BYTES, LABEL_DIGITS, SEED_BYTES
 from secinfer.net.meter import BEGIN, END
 from secinfer.plan.program import Plan
 
 _PARTIES = (CLIENT, EVALUATOR)
 _RINGS = {Work.PRODUCT_32: 4, Work.PRODUCT_64: 8}
+_LOADING = 1  # copies of the largest layer that a side makes on the way to its layout
+_GAPS, _MOST_GAPS = 0.2, 0.5  # of the labels that pass, and of the most that are alive
 
 
 def material(circuit: Circuit) -> dict[Place, dict[str, int]]:
@@ -25,6 +28,21 @@ def material(circuit: Circuit) -> dict[Place, dict[str, int]]:
     stored[BEGIN] = {CLIENT: SEED_BYTES + LABEL_BYTES, EVALUATOR: SEED_BYTES}
     stored[END][CLIENT] = wire_bytes(circuit.output_wires, 2)
     return dict(stored)
+
+
+def memory(circuit: Circuit, samples: int, *, prepared: bool) -> Memory:
+    largest = max((stage.loaded_bytes for stage, _, _ in circuit.instructions), default=0)
+    # The labels of zero and of the input, and the stack of those that travels; and likewise for the output.
+    ends = samples * wire_bytes(circuit.input_wires + circuit.output_wires, 3)
+    stream = 0 if prepared else min(STREAM_BYTES, samples * circuit.table_bytes)
+    live = circuit.live_bytes()
+    # Labels of many sizes come and go, and leave gaps in the heap. The largest have pages of their own.
+    passing = sum(size for size in circuit.slot_bytes if size < MAPPED_BYTES)
+    most = max(live.values(), default=0)
+    gaps = min(_GAPS * max(0, passing - 2 * most), _MOST_GAPS * most)
+    working = {at: ends + stream + round(2 * (size + gaps)) for at, size in live.items()}
+    held = START_BYTES + 2 * (circuit.loaded_bytes() + _LOADING * largest)
+    return Memory(round(held), {BEGIN: ends, **working})
 
 
 def inferring(plan: Plan, circuit: Circuit, samples: int, *, prepared: bool) -> Ledger:

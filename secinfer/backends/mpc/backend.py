@@ -11,7 +11,7 @@ import torch
 from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.lanes import Lanes, balanced_assignments
 from secinfer.backends.ledger import Ledger
-from secinfer.backends.mpc import cost
+from secinfer.backends.mpc import cost, memory
 from secinfer.backends.mpc.client import MpcClient
 from secinfer.backends.mpc.layers import Adder
 from secinfer.backends.mpc.protocol import Protocol
@@ -128,13 +128,10 @@ class MpcBackend(Backend):
 
     @by_plan
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
-        servers = len(self.servers)
-        weights = len(self._lanes(plan).assignments) * self._weight_bytes(plan)
-        # A server that only sends may run a whole plan ahead of one that only receives, with some 24 bytes
-        # for each value. A layer in progress takes about 100 an element at each server.
-        ahead = 24 * (servers - 2) * sum(step.size for step in plan.steps)
-        working = {at: samples * (ahead + 100 * servers * step.size) for at, step in enumerate(plan.steps)}
-        return Memory(servers * weights, working)
+        lanes = self._lanes(plan)
+        return memory.predict(
+            self.setting(plan), samples, len(lanes.assignments), lanes.count, prepared=prepared
+        )
 
     def _deal_once(self, setting: Setting, weights: Weights) -> dict[str, Weights]:
         specs = setting.weight_specs

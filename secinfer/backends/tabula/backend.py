@@ -1,6 +1,5 @@
 """Tabula as a backend."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, lru_cache, partial
@@ -10,7 +9,7 @@ from typing import ClassVar, Literal, Self
 from secinfer.backends.base import CLIENT, Backend, Client, Server
 from secinfer.backends.ledger import Ledger
 from secinfer.backends.prediction import Memory, Place
-from secinfer.backends.tabula import cost, linear
+from secinfer.backends.tabula import cost, linear, memory
 from secinfer.backends.tabula.circuit import Circuit, Tables
 from secinfer.backends.tabula.dealer import (
     DEALER,
@@ -24,7 +23,6 @@ from secinfer.backends.tabula.parties import TabulaClient, TabulaServer
 from secinfer.backends.tabula.supply import SERVER, Joint, Supply
 from secinfer.backends.tabula.walk import Model
 from secinfer.net.links import Links
-from secinfer.net.meter import BEGIN
 from secinfer.net.shaping import Network
 from secinfer.ops.devices import find_devices
 from secinfer.plan.cache import by_plan
@@ -136,11 +134,8 @@ class Tabula(Backend):
 
     @by_plan
     def memory(self, plan: Plan, samples: int, *, prepared: bool = False) -> Memory:
-        circuit = self.circuit(plan)
-        weights = sum(math.prod(shape) for step in plan.steps for shape in step.weight_shapes().values())
-        encrypted = self._schedule(plan, samples).memory() if self.preprocessing == "joint" else 0
-        working = max((gadget.working_bytes for gadget in circuit.gadgets), default=0)
-        return Memory(16 * weights, {BEGIN: encrypted + 2 * (working + samples * circuit.streamed_bytes)})
+        schedule = self._schedule(plan, samples) if self.preprocessing == "joint" else None
+        return memory.predict(self.circuit(plan), samples, schedule)
 
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
         return cost.material(self.circuit(plan))

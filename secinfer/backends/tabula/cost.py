@@ -10,7 +10,7 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT
 from secinfer.backends.ledger import Ledger, Transfer
-from secinfer.backends.prediction import Count, Place
+from secinfer.backends.prediction import Count, Place, places
 from secinfer.backends.tabula import linear
 from secinfer.backends.tabula.circuit import Circuit, with_inner
 from secinfer.backends.tabula.dealer import DEALER
@@ -32,7 +32,7 @@ def material(circuit: Circuit) -> dict[Place, dict[str, int]]:
     shared = Counter[Place]()
     for gadget, at in circuit.step_of.items():
         shared[at] += gadget.size * gadget.element_bytes
-    stored = {at: {CLIENT: size, SERVER: size} for at, size in shared.items()}
+    stored = {at: {CLIENT: shared[at], SERVER: shared[at]} for at in places(circuit.plan)}
     for at in circuit.layers:
         masks, shares = circuit.layer_bytes(at)
         stored[at] = {CLIENT: masks + shares, SERVER: shares}

@@ -1,7 +1,6 @@
 """One worker's place in a cluster: who it is, what it runs, and how it calls the servers."""
 
 import hashlib
-import math
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,8 +49,8 @@ class Seat:
             self.backend = model.backend.on(devices)
         self.cluster, self.identity, self.name, self.worker = cluster, identity, identity.name, worker
         self._model = model
-        self._memory, self._estimates = total_memory(), dict[int, int]()
         self._set_aside: list[tuple[str, int]] = []  # by client
+        self._memory = total_memory()
         self._contexts = {
             server: identity.context([cluster.certificates[server]], server_side=False)
             for server in cluster.addresses
@@ -94,12 +93,9 @@ class Seat:
             self._set_aside.remove((client, size))
 
     def _estimate(self, samples: int) -> int:
-        """One party's part of the backend's estimate, without the weights, which all requests share."""
-        if samples not in self._estimates:
-            plan, parties = self.model.plan, len(self.backend.servers) + 1
-            weights = 4 * sum(math.prod(x) for step in plan.steps for x in step.weight_shapes().values())
-            self._estimates[samples] = max(1, self.backend.memory(plan, samples).peak // parties - weights)
-        return self._estimates[samples]
+        """A server's part of the backend's estimate, without the weights, which all requests share."""
+        working = self.backend.memory(self.model.plan, samples).working
+        return max(1, max(working.values()) // len(self.backend.servers))
 
     def material(self) -> Path:
         """Material serves only under the sharing, the version and the worker that it was made with."""

@@ -21,6 +21,8 @@ from secinfer.ops.tables import add_packed, pack_bits
 # What is made at once: it bounds the offline phase's working memory, and each part costs its own rounds.
 PART_TRANSFERS = 1 << 18
 PART_BYTES = 1 << 23
+_TRANSFER_BYTES, _DEALT_BYTES = 160, 24  # of keys, pads and temporaries, for each transfer
+_COPIES = 6  # of a part's material, while it is made
 
 Exchange: TypeAlias = list[tuple[int, int]]
 """The tensors in one message: each one's elements for a sample, and their bits."""
@@ -69,10 +71,10 @@ class Gadget(ABC):
     def element_bytes(self) -> int:
         return sum(field.nbytes for field in self.fields().values())
 
-    @property
-    def working_bytes(self) -> int:
-        """About the most that making one part takes."""
-        return 8 * max(PART_BYTES, self.element_bytes)
+    def working_bytes(self, count: int, *, alone: bool) -> int:
+        """About what all parties need to make a part of that many elements, or a dealer `alone`."""
+        transfers = min(count * self.transfers(), PART_TRANSFERS)
+        return transfers * (_DEALT_BYTES if alone else _TRANSFER_BYTES) + _COPIES * count * self.element_bytes
 
     def parts(self, samples: int) -> list[range]:
         most = min(PART_TRANSFERS // self.transfers(), PART_BYTES // self.element_bytes)

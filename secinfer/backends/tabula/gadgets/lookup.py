@@ -44,10 +44,9 @@ class Lookup(Gadget):
     def transfers(self) -> int:
         return self.bits + 1
 
-    @property
-    def working_bytes(self) -> int:
+    def working_bytes(self, count: int, *, alone: bool) -> int:
         table = self._table()
-        return super().working_bytes + (0 if table.xor else 3 * table.nbytes << self.bits)
+        return super().working_bytes(count, alone=alone) + (0 if table.xor else 6 * table.nbytes << self.bits)
 
     def exchanges(self) -> list[Exchange]:
         return [[(self.size, self.bits)]]

@@ -32,9 +32,8 @@ class Multiply(Gadget):
     def transfers(self) -> int:
         return self.width * self.rows * self.depth * -(-self.columns // 4)
 
-    @property
-    def working_bytes(self) -> int:
-        return super().working_bytes + 6 * self.width * self.fields()["right"].nbytes
+    def working_bytes(self, count: int, *, alone: bool) -> int:
+        return super().working_bytes(count, alone=alone) + 12 * self.width * self.fields()["right"].nbytes
 
     def generate(self, pair: Alone, count: int) -> Material:
         ring = ring_for(self.width)
