@@ -191,6 +191,8 @@ def _per_channel(
 ) -> View:
     """Meet each element with its broadcast partner. The axes along which `constant` varies are channels."""
     addresses, _ = torch.broadcast_tensors(view.addresses, constant)
+    if constant.numel() == 1 and (found := builder.as_permutation(View(addresses))):
+        return View.of(emit(found[0], addresses.numel(), constant.flatten()), found[1])
     varying = [axis for axis in range(-constant.ndim, 0) if constant.shape[axis] > 1]
     last = list(range(-len(varying), 0))
     channels_last = addresses.movedim(varying, last)

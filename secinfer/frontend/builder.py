@@ -69,7 +69,7 @@ class View:
 
     def sources(self) -> list[int]:
         """The nodes that hold its elements, in order."""
-        counts = torch.bincount(self.addresses.flatten() >> _ELEMENT_BITS)
+        counts = torch.bincount(_in_any_order(self.addresses) >> _ELEMENT_BITS)
         return counts[1:].nonzero().flatten().tolist()
 
     def redirected(self, places: Mapping[int, "View"]) -> "View":
@@ -101,6 +101,11 @@ def row_major(shape: Sequence[int]) -> Tensor:
 @lru_cache(maxsize=256)  # equal layers get the same function, and so share the fit of its table
 def formula_of(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Formula:
     return lambda x: operation(x, *args, **kwargs)
+
+
+def _in_any_order(x: Tensor) -> Tensor:
+    """Its elements as they lie in memory, which seldom takes a copy."""
+    return x.permute(sorted(range(x.ndim), key=x.stride, reverse=True)).flatten()
 
 
 def _is_finite(weight: Tensor) -> bool:
@@ -228,7 +233,7 @@ class Builder:
         """The sum of the views, broadcast together, each times a public number."""
         broadcast = torch.broadcast_tensors(*(view.addresses for view in views))
         pairs = zip(broadcast, coefficients, strict=True)
-        terms = [(View(term), float(c)) for term, c in pairs if c != 0 and term.any()]
+        terms = [(View(term), float(c)) for term, c in pairs if c != 0 and term.numel() and term.amax()]
         if not terms:
             return View.zeros(broadcast[0].shape)
         kept, factors = zip(*terms, strict=True)
@@ -264,13 +269,13 @@ class Builder:
         """If the view holds all of one node and nothing else: that node, and each element's position."""
         if view.addresses.numel() == 0:
             return None
-        low, high = (int(bound) for bound in view.addresses.aminmax())
+        low, high = (int(bound) for bound in _in_any_order(view.addresses).aminmax())
         node = (low >> _ELEMENT_BITS) - 1
         if node < 0 or not view.addresses.numel() >= high - low + 1 == self._nodes[node].size:
             return None
         positions = view.addresses - low
-        seen = torch.zeros(high - low + 1, dtype=torch.bool).index_fill_(0, positions.flatten(), True)
-        return (node, positions) if seen.all() else None
+        seen = torch.zeros(high - low + 1, dtype=torch.uint8).scatter_(0, _in_any_order(positions), 1)
+        return (node, positions) if seen.min() else None
 
     def _align(self, views: Sequence[View]) -> tuple[list[int], Tensor]:
         """Nodes that hold views of one shape in a common order, and each element's position in them."""

@@ -24,6 +24,7 @@ from secinfer.frontend.exported import Exported
 from secinfer.frontend.functional import functional
 from secinfer.frontend.locate import Locator
 from secinfer.frontend.reads import ValueReads
+from secinfer.frontend.shortcuts import Shortcuts
 from secinfer.frontend.signature import CONSTANT_TYPES, Structure
 
 
@@ -119,7 +120,7 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
 
     def call(fakes: Sequence[Tensor]) -> list[Tensor]:
         args, kwargs = arguments.filled(fakes)
-        with Substitutes(), reads, locator, _symbolic_len():
+        with Substitutes(), reads, locator, _symbolic_len(), Shortcuts():
             leaves, tree = tree_flatten(model(*args, **kwargs))
         results.append(Structure(tree, tuple(leaves)))
         return _tensors_among(leaves)

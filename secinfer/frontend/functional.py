@@ -24,18 +24,18 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     for node in calls:
         if getattr(node.target, "overloadpacket", None) in _DROPOUTS and not _is_training(node):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
-        elif (renamed := _out_of_place(node)) and _reads_last(node):
+        elif (renamed := out_of_place(node.target)) and _reads_last(node):
             node.target = renamed
     return program if all(map(_is_plain, calls)) else program.run_decompositions({})
 
 
-def _out_of_place(node: fx.Node) -> Any:
+def out_of_place(operation: Any) -> Any:
     """The twin of an elementwise operation that works in place."""
-    if node.target is aten.detach_.default:  # torch.tensor() ends in it
+    if operation is aten.detach_.default:  # torch.tensor() ends in it
         return aten.detach.default
-    if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
+    if not isinstance(operation, torch._ops.OpOverload) or operation.namespace != "aten":
         return None
-    _, name, overload = str(node.target).split(".")
+    _, name, overload = str(operation).split(".")
     twin = getattr(getattr(aten, name[:-1], None), overload, None) if name.endswith("_") else None
     lowering = lowering_of(twin)
     return twin if lowering and lowering.kind in (Kind.ELEMENTWISE, Kind.LOGICAL) else None
