@@ -22,6 +22,7 @@ from secinfer.quant.lower import Target
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.ranges import Range, Ranges
 from secinfer.quant.schemes import Quantization
+from secinfer.quant.ties import squeezed
 from secinfer.runtime.interrupts import whole_imports
 
 _MOST_SHAPES = 8
@@ -59,6 +60,7 @@ class Specializer:
         self._input_ranges, self._target, self._discard = input_ranges, target, discard
         self._ranges = Ranges({}, {}, headroom)
         self._settled: Quantized | None = None  # its scales and its target serve every shape
+        self._squeezed: set[str] = set()  # the outputs whose class scores it keeps from tying
         self.deferred = True
         self._shapes: list[Specialization] = []  # the most recently used comes first
         self.current: Specialization | None = None  # the last that the protocol ran, or calibration saw
@@ -179,6 +181,8 @@ class Specializer:
         index = self._target.short_index
         if error > self._target.tolerance and not (self._quant.fixed or (index and index.bits)):
             return f"would have an error of {error:.3g}"
+        if squeezed(seen) - self._squeezed and not self._quant.fixed:
+            return "has class scores that might tie"
         return None
 
     def _adjust(
@@ -194,9 +198,11 @@ class Specializer:
             for key, magnitude in observation.magnitudes.items():
                 magnitudes[key] = max(magnitude, magnitudes.get(key, 0.0))
         ranges = replace(self._ranges, magnitudes=magnitudes)
+        kept_apart = self._squeezed if settled else set()
         for observation in seen.values():
             settled = self._quant.settle(observation, ranges, target, settled)
         self._ranges, self._settled = ranges, settled
+        self._squeezed = kept_apart.union(*map(squeezed, seen.values()))
         for shape in self._shapes:
             self._forget_plan(shape)
         self.current = next(reversed(seen))

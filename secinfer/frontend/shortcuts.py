@@ -1,7 +1,7 @@
 """Spares export the search for shapes that are plain to see.
 
-For a symbolic batch size, torch finds a result's shape by taking the operation apart in Python. For an
-activation such as ReLU6 that can be half of an export's time, yet the result is just like the argument.
+For a symbolic batch size, torch finds a result's shape by taking the operation apart in Python. For
+activations and batch norms that can be half of an export's time, yet the result is just like the argument.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from secinfer.frontend.functional import out_of_place
 from secinfer.frontend.lowerings import lowering_of
-from secinfer.frontend.lowerings.registry import Kind
+from secinfer.frontend.lowerings.registry import Kind, aten
 
 
 class Shortcuts(TorchDispatchMode):
@@ -26,6 +26,8 @@ class Shortcuts(TorchDispatchMode):
     ) -> Any:
         x, *options = (*args, *(kwargs or {}).values()) or (None,)
         if isinstance(x, FakeTensor) and x.is_floating_point() and x.constant is None:
+            if func is aten._native_batch_norm_legit_no_training.default and x.is_contiguous():
+                return torch.empty_like(x), x.new_empty(0), x.new_empty(0)
             twin = out_of_place(func)
             lowering = lowering_of(twin or func)
             is_alone = all(isinstance(option, int | float | str | None) for option in options)

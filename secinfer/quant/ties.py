@@ -17,12 +17,12 @@ from secinfer.quant.ranges import Ranges
 from secinfer.quant.scales import ExponentsBySite, Site
 
 _FINEST_BITS = (24, 20, 16)  # after the point: float32's, or else what a table can reach
-_APART = 8  # tolerances
+_CLEAR_LEAD, _NEAR_TIE = 0.16, 0.02  # in the scores' deviations
 
 
 def without_ties(seen: Observation, ranges: Ranges, scales: ExponentsBySite, target: Target) -> Quantized:
-    """The plan at those scales, but far finer at each output in which a clear lead shrinks to a near tie."""
-    keys = _squeezed(seen, target.tolerance)
+    """The plan at those scales, but far finer at each squeezed output."""
+    keys = squeezed(seen)
     for bits in _FINEST_BITS if keys else ():
         finer = {Site(key, "value"): bits - round(math.log2(seen.magnitudes[key] or 1)) for key in keys}
         exponents = {site: max(e, finer.get(site, e)) for site, e in scales.exponents.items()}
@@ -31,13 +31,14 @@ def without_ties(seen: Observation, ranges: Ranges, scales: ExponentsBySite, tar
     return Quantized(seen.graph, ranges, scales, target)
 
 
-def _squeezed(seen: Observation, tolerance: float) -> list[str]:
-    expected, keys = dict(zip(judged(seen.graph), seen.expected, strict=True)), []
+def squeezed(seen: Observation) -> set[str]:
+    """The keys of the outputs in which a clear lead shrinks to a near tie."""
+    expected, keys = dict(zip(judged(seen.graph), seen.expected, strict=True)), set()
     for at, arguments in seen.arguments.items():
         best = arguments.topk(2).indices
-        clear = _leads(arguments, best) > _APART * tolerance
-        if (clear & (_leads(expected[at], best) < tolerance)).any():
-            keys.append(seen.graph.nodes[at].origin.key)
+        clear = _leads(arguments, best) > _CLEAR_LEAD
+        if (clear & (_leads(expected[at], best) < _NEAR_TIE)).any():
+            keys.add(seen.graph.nodes[at].origin.key)
     return keys
 
 

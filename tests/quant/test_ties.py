@@ -1,5 +1,7 @@
 """Scores that saturate keep their class."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -19,6 +21,15 @@ def scores(seed):
 def test_a_clear_lead_survives_the_last_function(last):
     with secinfer.compile(Model(lambda m, x: last(x)), scores(0)) as secure:
         assert torch.equal(secure(scores(1)).argmax(1), scores(1).argmax(1))
+
+
+def test_it_survives_with_no_calibration_too():
+    secure = secinfer.compile(Model(lambda m, x: x.sigmoid()))
+    secure.simulate(torch.tensor([[-9.0, -5, -2, -1, 0, 12], [-9, -5, -3, -1, 1, 12]]))
+    with pytest.warns(UserWarning, match="might tie"):
+        assert torch.equal(secure.simulate(scores(0)).argmax(1), scores(0).argmax(1))
+    with warnings.catch_warnings(action="error"):
+        secure.simulate(scores(1))
 
 
 def test_scores_that_do_not_saturate_get_no_more_bits():
