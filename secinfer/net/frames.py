@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 def write(stream: Stream, peer: str, frame: Frame) -> Task:
     header = HEADER.pack(frame.payload.nbytes, min(frame.depth, _DEEPEST), frame.offline, frame.channel)
     try:
-        yield from stream.write(header, _memory_of(frame.payload))
+        yield from stream.write(header, memory_of(frame.payload))
     except OSError as error:
         raise PeerLost(f"the link to {peer} broke: {error}") from error
 
@@ -44,7 +44,7 @@ def read(
         size, depth, offline, channel = HEADER.unpack(header)
         admit(channel, size)
         payload = torch.empty(size, dtype=torch.uint8, device="cpu")
-        yield from stream.read_into(_memory_of(payload))
+        yield from stream.read_into(memory_of(payload))
     except OSError as error:
         raise PeerLost(f"the link to {peer} broke: {error}") from error
     deliver(Frame(channel, depth, offline, payload))
@@ -54,7 +54,7 @@ def silent(peers: Iterable[str], seconds: float) -> LinkError:
     return LinkError(f"{' and '.join(sorted(set(peers)))} fell silent for {seconds:g} s")
 
 
-def _memory_of(tensor: Tensor) -> memoryview:
+def memory_of(tensor: Tensor) -> memoryview:
     """The bytes of a contiguous CPU tensor, which the caller must keep alive.
 
     Going through `Tensor.view` and `Tensor.numpy` instead makes a small swap take half as long again.

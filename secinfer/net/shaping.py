@@ -12,6 +12,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
+from secinfer.net.frames import memory_of
 from secinfer.net.links import Links, sendable_size
 
 _LONGEST_RTT_MS = 10_000
@@ -58,11 +59,9 @@ class ShapedLinks(Links):
             stamped, {peer: size + _STAMP.size for peer, size in receives.items()}
         )
         for peer, size in receives.items():
-            arrival, depth, was_offline = _STAMP.unpack(messages[peer][size:].numpy().data)
-            while (now := time.monotonic()) < arrival:
-                time.sleep(min(arrival - now, _NAP_SECONDS))
-                self._links.exchange({}, {})  # raises if the links have been closed meanwhile
-            self.meter.received(depth, was_offline, now - since)
+            arrival, depth, was_offline = _STAMP.unpack_from(memory_of(messages[peer]), size)
+            self._sleep_until(arrival)
+            self.meter.received(depth, was_offline, (now := time.monotonic()) - since)
             since = now
         return {peer: messages[peer][:size] for peer, size in receives.items()}
 
@@ -73,12 +72,19 @@ class ShapedLinks(Links):
     def interrupt(self) -> None:
         self._links.interrupt()
 
+    def _sleep_until(self, moment: float) -> None:
+        while (left := moment - time.monotonic()) > 0:
+            time.sleep(min(left, _NAP_SECONDS))
+            if left > _NAP_SECONDS:
+                self._links.exchange({}, {})  # raises if the links have been closed meanwhile
+
     def _stamp(self, peer: str, tensor: Tensor, offline: bool) -> Tensor:
         size = sendable_size(tensor)
         arrival = self._queues.join(peer, self._network.seconds(size)) + self._network.seconds(rounds=1)
         message = torch.empty(size + _STAMP.size, dtype=torch.uint8)
-        message[:size].view(tensor.dtype).copy_(tensor.view(-1))
-        _STAMP.pack_into(message.numpy().data, size, arrival, self.meter.sending(size, offline), offline)
+        memory = memory_of(message)
+        memory[:size] = memory_of(tensor)
+        _STAMP.pack_into(memory, size, arrival, self.meter.sending(size, offline), offline)
         return message
 
 
