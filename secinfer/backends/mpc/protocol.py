@@ -62,3 +62,8 @@ class Protocol(ABC):
 
     def _pairs(self, group: Sequence[int]) -> Iterator[tuple[str, str]]:
         return itertools.permutations([self.servers[party] for party in group], 2)
+
+
+def copy_in(ring: torch.dtype, weight: Tensor) -> Tensor:
+    """To mask in place: touching new memory takes most of a dealing's time."""
+    return weight.to(ring, copy=True, memory_format=torch.contiguous_format)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -14,7 +15,7 @@ from torch import Tensor
 from secinfer.backends.ledger import Transfer
 from secinfer.backends.mpc.formats import P0, P1, P2, P3, Spec
 from secinfer.backends.mpc.primitives import Group, Primitives
-from secinfer.backends.mpc.protocol import Protocol
+from secinfer.backends.mpc.protocol import Protocol, copy_in
 from secinfer.backends.mpc.quad.primitives import QuadPrimitives
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, FINGERPRINT_BYTES, SEED_BYTES
@@ -43,11 +44,9 @@ class QuadProtocol(Protocol):
         """Four summands, each held by three parties, who can compare it. All but one are seeds."""
         seeds = {party: fresh_seed() for party in _SEEDED}
         generators = [Generator(seed) for seed in seeds.values()]
-        rest = {
-            name: weights[name].to(ring).contiguous()
-            - sum(masks.uniform(shape, ring) for masks in generators)
-            for name, (shape, ring) in specs.items()
-        }
+        rest = {name: copy_in(ring, weights[name]) for name, (_, ring) in specs.items()}
+        for summand, masks in itertools.product(rest.values(), generators):
+            summand.sub_(masks.uniform(summand.shape, summand.dtype))
         return [
             {_seed_name(lacking): seed for lacking, seed in seeds.items() if lacking != party}
             | ({} if party == P0 else rest)

@@ -9,7 +9,7 @@ from torch import Tensor
 from secinfer.backends.ledger import Transfer
 from secinfer.backends.mpc.formats import P0, P1, P2, Spec
 from secinfer.backends.mpc.primitives import Group, Primitives
-from secinfer.backends.mpc.protocol import Protocol
+from secinfer.backends.mpc.protocol import Protocol, copy_in
 from secinfer.backends.mpc.trio.primitives import TrioPrimitives
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
@@ -29,8 +29,9 @@ class TrioProtocol(Protocol):
         held: list[Weights] = [{"seed": seed}, {}, {}]
         masks = Generator(seed)
         for name, (shape, ring) in specs.items():
-            x, d = weights[name].to(ring).contiguous(), masks.uniform(shape, ring)
-            held[P1][name], held[P2][name] = x + d, x - d
+            d = masks.uniform(shape, ring)
+            held[P1][name] = copy_in(ring, weights[name]).add_(d)
+            held[P2][name] = torch.sub(held[P1][name], d, alpha=2, out=d)
         return held
 
     def expand(
