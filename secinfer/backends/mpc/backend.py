@@ -31,10 +31,10 @@ _MOST_LANES = 128
 _ROTATED_BYTES = 1 << 30  # the most weights that a server holds for a rotation that nobody asked for
 
 # What a tree of carries saves and costs beside a ripple, in a typical layer.
-_ROUNDS_SAVED = 6
+_ROUNDS_SAVED = 7
 _ROUND_SECONDS = 50e-6  # of work, whatever the network
-_ELEMENT_SECONDS = 7.5e-9
-_ELEMENT_BYTES = 4.4  # on the dealer's link
+_ELEMENT_SECONDS = 8.75e-9
+_ELEMENT_BYTES = 5.5  # on the dealer's link
 
 
 @dataclass(frozen=True)
