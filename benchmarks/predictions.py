@@ -5,7 +5,6 @@ plan, its weights and the inputs. Its memory is the peak resident size less that
 code that it reads from files.
 """
 
-import ctypes
 import multiprocessing
 import sys
 import tempfile
@@ -21,6 +20,7 @@ import secinfer
 from benchmarks import models
 from benchmarks.table import Table
 from secinfer.backends.base import Backend
+from secinfer.ops.heap import trim_heap
 from secinfer.runtime import Cost, Session
 
 TOLERANCE = 0.25
@@ -54,7 +54,7 @@ ROWS: dict[str, dict[str, list[int]]] = {
         "ResNet-18": [1],
         "BERT layer": [1],
     },
-    "garbled": {"ResNet-20": [1, -1], "ResNet-32": [2], "VGG-16": [1]},
+    "garbled": {"ResNet-20": [1, 3, -1], "ResNet-32": [2], "VGG-16": [1]},
     "tabula": {"ResNet-20": [1, -2], "ResNet-32": [3], "VGG-16": [1]},
 }
 
@@ -68,7 +68,7 @@ def measure(backend: Backend, file: Path, samples: int, prepared: bool) -> tuple
     """The offline cost, the online cost and the memory."""
     plan, weights, inputs = torch.load(file, weights_only=False)
     batch = [x[torch.arange(samples) % len(x)] for x in inputs]
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would find freed memory that is resident already
+    trim_heap()  # or the call would find freed memory that is resident already
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak again
     at_rest, session = status("RssAnon"), Session(backend)
     preparing = session.prepare(plan, weights, samples) if prepared else None

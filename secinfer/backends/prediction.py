@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import add
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from secinfer.net.meter import BEGIN, END
 from secinfer.plan.program import Linear, MatrixProduct, Plan, Product, Step
@@ -35,11 +35,11 @@ class Count(NamedTuple):
     def of_multiply_adds(count: int, word_bytes: int) -> "Count":
         return Count(**{f"multiply_adds_{8 * word_bytes}": count})
 
-    def plus(self, other: "Count") -> Self:
-        return self._make(map(add, self, other))
+    def plus(self, other: "Count") -> "Count":
+        return Count(*map(add, self, other))
 
-    def times(self, factor: int) -> Self:
-        return self._make(factor * number for number in self)
+    def times(self, factor: int) -> "Count":
+        return Count(*(factor * number for number in self))
 
 
 class Memory(NamedTuple):

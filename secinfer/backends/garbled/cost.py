@@ -17,7 +17,8 @@ from secinfer.plan.program import Plan
 _PARTIES = (CLIENT, EVALUATOR)
 _RINGS = {Work.PRODUCT_32: 4, Work.PRODUCT_64: 8}
 _LOADING = 1  # copies of the largest layer that a side makes on the way to its layout
-_GAPS, _MOST_GAPS = 0.2, 0.5  # of the labels that pass, and of the most that are alive
+_GAPS = 0.2  # of the labels that pass
+_MOST_GAPS = (1.2, 2.4)  # of the most that are alive, for one sample and for several
 
 
 def material(circuit: Circuit) -> dict[Place, dict[str, int]]:
@@ -39,7 +40,7 @@ def memory(circuit: Circuit, samples: int, *, prepared: bool) -> Memory:
     # Labels of many sizes come and go, and leave gaps in the heap. The largest have pages of their own.
     passing = sum(size for size in circuit.slot_bytes if size < MAPPED_BYTES)
     most = max(live.values(), default=0)
-    gaps = min(_GAPS * max(0, passing - 2 * most), _MOST_GAPS * most)
+    gaps = min(_GAPS * max(0, passing - 2 * most), _MOST_GAPS[samples > 1] * most)
     working = {at: ends + stream + round(2 * (size + gaps)) for at, size in live.items()}
     held = START_BYTES + 2 * (circuit.loaded_bytes() + _LOADING * largest)
     return Memory(round(held), {BEGIN: ends, **working})

@@ -9,11 +9,14 @@ from torch import Tensor
 
 from secinfer.backends.mpc.formats import Form, Format, conversion, is_local, public_share
 from secinfer.backends.mpc.setting import Setting
+from secinfer.ops.heap import trim_heap
 from secinfer.ops.ring import Convolution, combine, gather
 from secinfer.plan.program import Add, Gather, Linear, MatrixProduct, Product, Step, Weights
 from secinfer.plan.simulator import multiply
 
 Map: TypeAlias = Callable[[Sequence[Tensor]], Tensor]
+
+_TRIMMED_BYTES = 1 << 20
 
 
 class LinearSteps:
@@ -22,11 +25,14 @@ class LinearSteps:
     def __init__(self, setting: Setting, party: int, weights: Iterator[Tensor], device: torch.device) -> None:
         self._formats, self._party, self._device = setting.formats, party, device
         self._public = setting.public_weights
+        summed = setting.protocol.verified and not self._public
         self._maps: dict[int, tuple[torch.dtype, Map]] = {}
         for at, (step, wanted) in enumerate(zip(setting.plan.steps, self._formats, strict=True)):
             held = {name: next(weights).to(device) for name in step.weight_shapes()}
             if is_local(step):
                 self._maps[at] = wanted.ring, self._map(step, held, wanted)
+            if summed and any(weight.nbytes >= _TRIMMED_BYTES for weight in held.values()):
+                trim_heap()  # or the summands' gaps would come to more than the weights
 
     def evaluate(self, at: int, sources: Sequence[Tensor]) -> Tensor:
         ring, apply = self._maps[at]

@@ -10,11 +10,12 @@ from secinfer.backends.mpc.setting import PREPARED_BATCH, Setting
 from secinfer.backends.prediction import Memory, Place
 from secinfer.ops.stage import row_bytes
 
-_SCRIPT_BYTES = 2 << 20  # that writing scripts leaves behind, times the square root of their number
-_SUMMING = 4.5  # copies of the largest layer, and one of the rest, are left in gaps by adding up summands
+_SCRIPT_BYTES = 5 << 18  # that writing scripts leaves behind, times the square root of their number
+_SUMMING = 2.5  # copies of the largest layer, where a server adds up summands
+_TRIMMED = 0.5  # of the usual passing copies, since such a server trims the heap as it goes
 _KEPT = 0.4  # of what loading frees stays in the heaps
 _AHEAD = 0.48  # of the dealer's messages lie unread at the worst moment, since it waits for nobody
-_SLACK = 1.1  # for the gaps in the parties' heaps
+_SLACK = {3: 1.1, 4: 1.5}  # for the gaps in so many servers' heaps
 
 
 def predict(setting: Setting, samples: int, dealings: int, lanes: int, *, prepared: bool) -> Memory:
@@ -24,13 +25,13 @@ def predict(setting: Setting, samples: int, dealings: int, lanes: int, *, prepar
     weights = footprint.weight_bytes(plan, words, [format.product_bits for format in setting.formats])
     # Seeds stand for the other shares, and threads that are dealt the same tensor share it.
     dealt = sum(weights.plain) * (1 if protocol.verified or setting.public_weights else 2)
-    loading = dealings * dealt + servers * weights.loading
-    gaps = 0.0
+    passing = weights.loading
     if protocol.verified and not setting.public_weights:
-        gaps = sum(x for x in weights.plain if x < footprint.MAPPED_BYTES) + _SUMMING * max(weights.plain)
+        passing = max(_TRIMMED * passing, _SUMMING * max(weights.plain))
+    loading = dealings * dealt + servers * passing
     scripts = cost.schedule(setting, PREPARED_BATCH if prepared else -(-samples // lanes))
     written = _SCRIPT_BYTES * math.sqrt(len({call.layer for calls in scripts.values() for call in calls}))
-    held = footprint.START_BYTES + written + servers * (dealings * weights.laid_out + gaps) + _KEPT * loading
+    held = footprint.START_BYTES + written + servers * dealings * weights.laid_out + _KEPT * loading
 
     live, working, dealers = footprint.live_bytes(plan, words), dict[Place, int](), 0
     for at, calls in scripts.items():
@@ -40,9 +41,9 @@ def predict(setting: Setting, samples: int, dealings: int, lanes: int, *, prepar
             buffers.append(row * sum(abs(buffer.kind) for buffer in made if buffer.round >= 0))
             dealers += row * sum(buffer.kind for buffer in made if buffer.sender == P0 != buffer.receiver)
         working[at] = max(buffers) + servers * live[max(at, -1)]
-    ahead = _AHEAD * dealers
+    ahead = min(_AHEAD * dealers, _SLACK[servers] * max(working.values()))  # levels off in a deep plan
     return Memory(
         round(held),
-        {at: round(samples * (ahead + _SLACK * size)) for at, size in working.items()},
+        {at: round(samples * (ahead + _SLACK[servers] * size)) for at, size in working.items()},
         round((1 - _KEPT) * loading),
     )
