@@ -20,7 +20,7 @@ from secinfer.ops.threads import own_threads
 FLOAT, MODULAR = "float products", "modular products"
 AES, MEMORY, TLS = "AES blocks", "bytes in memory", "bytes over TLS"
 
-_REPEATS = 40
+_ROUNDS, _REPEATS = 4, 15  # rounds, so that a passing disturbance lowers no rate
 _BLOCK_BYTES = 1 << 20
 _DENSE = [Geometry.dense(576, 256, 256), Geometry.dense(144, 1024, 256)]
 _LARGEST_READ = 1 << 28  # far beyond any cache
@@ -35,7 +35,7 @@ def measure_rates() -> dict[str, float]:
     """How many of each a second."""
     cores, rates = torch.get_num_threads(), {}
     with own_threads(1), _tls_pair() as pair:
-        for unit, count, work in _trials(*pair):
+        for unit, count, work in list(_trials(*pair)) * _ROUNDS:
             rates[unit] = max(rates.get(unit, 0.0), cores * count / min(timings(work, _REPEATS)))
     return rates
 

@@ -39,10 +39,15 @@ struct Checked {
   ConvJob job{};
 };
 
-// The size of each block, if `count` things go into blocks as even as whole `units` allow.
-int64_t even_block(int64_t count, int64_t most, int64_t unit) {
-  return count == 0 ? unit : divide_up(divide_up(count, divide_up(count, most)), unit) * unit;
-}
+// Tiles in blocks of nearly one size, so that threads with as many blocks finish together.
+struct Blocks {
+  Blocks(int64_t all_tiles, int64_t most) : tiles(all_tiles), count(divide_up(tiles, most)) {}
+
+  Span operator[](int64_t block) const { return {block * tiles / count, (block + 1) * tiles / count}; }
+  int64_t largest() const { return divide_up(tiles, std::max<int64_t>(count, 1)); }
+
+  int64_t tiles, count;
+};
 
 template <bool kNarrow>
 Tensor conv(const Tensor& input, const Tensor& weights, const std::optional<Tensor>& bias,
@@ -54,16 +59,16 @@ Tensor conv(const Tensor& input, const Tensor& weights, const std::optional<Tens
   STD_TORCH_CHECK(checked.fills_a_panel || !g.depthwise(), "a depthwise layer must fill a panel");
   const ConvKernels& kernels = *checked.kernels;
   const Tiling tiling(g, input.size(0), kernels.pixels);
-  const int64_t block_tiles = even_block(tiling.count(), kBlockPixels / kernels.pixels, 1);
+  const Blocks blocks(tiling.count(), kBlockPixels / kernels.pixels);
   const int64_t block_items = groups * checked.strips;
-  const int64_t cycles = block_tiles * kernels.pixels * (depth + 8) * kernels.panels;
-  in_parallel(divide_up(tiling.count(), block_tiles) * block_items, cycles, [&](Span items) {
+  const int64_t cycles = blocks.largest() * kernels.pixels * (depth + 8) * kernels.panels;
+  in_parallel(blocks.count * block_items, cycles, [&](Span items) {
     PixelTile tiles[kBlockPixels];
     for (int64_t item = items.begin; item < items.end; ++item) {
-      const int64_t first = item / block_items * block_tiles, within = item % block_items;
-      const int64_t count = std::min(block_tiles, tiling.count() - first);
-      if (within == 0 || item == items.begin) tiling.cut({first, first + count}, tiles);
-      kernels.convolve(checked.job, tiles, count, within / checked.strips,
+      const Span block = blocks[item / block_items];
+      const int64_t within = item % block_items;
+      if (within == 0 || item == items.begin) tiling.cut(block, tiles);
+      kernels.convolve(checked.job, tiles, block.end - block.begin, within / checked.strips,
                        checked.strip(within % checked.strips));
     }
   });
@@ -88,20 +93,23 @@ Tensor winograd(const Tensor& input, const Tensor& weights, const std::optional<
 
   const int64_t patches =
       input.size(0) * divide_up(g.out_height, shape.side) * divide_up(g.out_width, shape.side);
-  const int64_t block_patches = even_block(patches, kBlockPatches, checked.kernels->pixels);
+  const int64_t tile_patches = checked.kernels->pixels;
+  const Blocks blocks(divide_up(patches, tile_patches), kBlockPatches / tile_patches);
+  const int64_t block_patches = blocks.largest() * tile_patches;
   // An odd number of cache lines, so that the points fall in different sets of the cache.
   const int64_t point_bytes = (divide_up(block_patches * pixel_bytes, kPanelBytes) | 1) * kPanelBytes;
   const int64_t product_bytes = points * block_patches * checked.kernels->panels * kPanelBytes;
   const int64_t zero_bytes = std::max(pixel_bytes, g.out_channels * checked.word_bytes);
   const int64_t cycles = points * block_patches * g.channels * checked.kernels->panels;
-  in_parallel(divide_up(patches, block_patches) * checked.strips, cycles, [&](Span items) {
+  in_parallel(blocks.count * checked.strips, cycles, [&](Span items) {
     auto* spread = static_cast<uint8_t*>(thread_scratch(points * point_bytes + product_bytes + zero_bytes));
     uint8_t *products = spread + points * point_bytes, *zeros = products + product_bytes;
     std::fill_n(zeros, zero_bytes, 0);
     for (int64_t item = items.begin; item < items.end; ++item) {
-      const int64_t first = item / checked.strips * block_patches, strip = item % checked.strips;
-      const PatchBlock block{
-          {first, std::min(patches, first + block_patches)}, spread, point_bytes, products, zeros};
+      const Span tiles = blocks[item / checked.strips];
+      const Span own{tiles.begin * tile_patches, std::min(patches, tiles.end * tile_patches)};
+      const PatchBlock block{own, spread, point_bytes, products, zeros};
+      const int64_t strip = item % checked.strips;
       if (strip == 0 || item == items.begin) kernels.spread(checked.job, block);
       kernels.collect(checked.job, block, checked.strip(strip));
     }

@@ -46,20 +46,19 @@ class Convolution:
     ) -> None:
         require_width(weight, weight_bits)
         self.ring = self._input_type = weight.dtype
-        self._kernel, self._geometry, self._paired, self._spare = kernels.conv.default, geometry, 0, 0
+        self._kernel, self._rows = kernels.conv.default, geometry.out_height
+        self._paired = 0  # the channels of a group, if they go two to a word
+        self._spare = 0  # what the kernel gives past the end of each row
+        self.arguments: list[object]  # the kernel's, after the input
         if weight.is_cuda:
-            self.arguments: list[object] = [
-                lay_out_for_gpu(geometry, weight, weight_bits),
-                bias,
-                geometry.fields,
-            ]
+            self.arguments = [lay_out_for_gpu(geometry, weight, weight_bits), bias, geometry.fields]
             return
         method = choose_method(geometry, weight.element_size(), bits, input_bits, weight_bits)
         seen, weights = lay_out_for_cpu(geometry, weight, method)
         if bias is not None and method.folded > 1:
             bias = bias.repeat(method.folded)
         self.arguments = [weights, bias, seen.fields]
-        self._spare = (seen.out_size - geometry.out_size) // geometry.out_height  # at the end of each row
+        self._spare = (seen.out_size - geometry.out_size) // self._rows
         if method.narrow:
             self._kernel, self._input_type = kernels.narrow_conv.default, torch.int32
             self._paired = geometry.channels // seen.groups if self.ring == torch.int32 else 0
@@ -74,7 +73,7 @@ class Convolution:
             x = x.to(self._input_type)
         y: Tensor = self._kernel(x, *self.arguments)
         if self._spare:
-            y = y.unflatten(1, (self._geometry.out_height, -1))[:, :, : -self._spare].contiguous().flatten(1)
+            y = y.unflatten(1, (self._rows, -1))[:, :, : -self._spare].contiguous().flatten(1)
         return y
 
 

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -110,6 +111,14 @@ def test_rescale_rounds_rectifies_and_flags_each_row(ring, result, random):
         rescale(x, 4, result, flags, kept=9, rectify=True, **options), (y * (seen >= 0)).to(result)
     )
     assert flags.tolist() == [False, True, True, True]
+
+
+def test_patches_in_many_blocks_equal_tap_by_tap(ring):
+    torch.manual_seed(0)
+    geometry = Geometry(27, 28, 24, 27, 28, 40, (3, 3), padding=(1, 1))
+    x, weight = uniform((3, geometry.in_size), ring), uniform(geometry.weight_shape, ring)
+    wider = Convolution(replace(geometry, kernel=(3, 4)), torch.nn.functional.pad(weight, (0, 0, 0, 1)), None)
+    assert torch.equal(Convolution(geometry, weight, None)(x), wider(x))
 
 
 def test_work_split_among_threads(ring):
