@@ -20,7 +20,7 @@ class Oracle(Simulator):
     def __init__(self, plan, weights, seen, widths, flagged):
         super().__init__(plan, weights)
         self._seen = {plan.steps[at]: (value, widths[at]) for at, value in seen.items()}
-        self._flagged = flagged
+        self._flagged, self.piece = flagged, len(flagged)  # what was seen is of the whole batch
         self.may_flag, self.errors = torch.zeros_like(flagged), []
 
     def _evaluate(self, step, sources, out_of_range, dice):
@@ -61,7 +61,7 @@ def assert_conforms(session, plan, weights, inputs):
         result, run = session.run(plan, weights, inputs)
     seen = {at: sum(map(torch.cat, pieces.values())) for at, pieces in shares.items()}
     oracle = Oracle(plan, weights, seen, session.backend.circuit(plan).widths, result.out_of_range)
-    expected = oracle._run(inputs, None, None)
+    expected = oracle(inputs)
     assert not (expected.out_of_range & ~result.out_of_range).any(), "an overflow was missed"
     assert not (result.out_of_range & ~oracle.may_flag).any(), "a sample in range was flagged"
     for output, wanted in zip(result.outputs, expected.outputs, strict=True):
