@@ -17,7 +17,7 @@ from benchmarks import models
 from benchmarks.dash_models import dash_model, input_shape
 from benchmarks.table import Table
 from secinfer import Garbled
-from secinfer.backends.garbled.residues.base import select_primes
+from secinfer.backends.garbled.residues.base import base_for
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.garbling import Estimate, IntegerCircuit, Integers, predict, select, to_bits, to_residues
 from secinfer.runtime import Session
@@ -47,7 +47,7 @@ def run_layer(variant: str, bits: int, secret_weights: bool) -> Estimate:
     weights = torch.randint(-(1 << bits - 1), 1 << bits - 1, (FILTERS, KERNEL**2))
     image = torch.zeros(SIDE, SIDE, dtype=torch.int64)
     image[::KERNEL, ::KERNEL] = 1  # one pixel in each window, so that no result leaves its bits
-    modulus = select_primes(bits).product
+    modulus = base_for(bits).product
 
     def convolve(x: Any, w: Any = None) -> Any:
         windows = x.reshape(-1)[WINDOWS]

@@ -13,7 +13,7 @@ from benchmarks.garbled import PEERS, prepared_row
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale, timings
 from secinfer.backends.garbled.residues import steps
-from secinfer.backends.garbled.residues.base import Base, base_for, first_primes, select_primes
+from secinfer.backends.garbled.residues.base import Base, base_for, first_primes
 from secinfer.backends.garbled.residues.labels import draw_offsets
 from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.residues.steps import Gives, Held
@@ -52,7 +52,7 @@ def microseconds(program: ResidueProgram, base: Base, wires: int) -> tuple[float
 def conversions(scale: float) -> None:
     table = Table()
     for bits, ables in ABLE_CIPHERTEXTS.items():
-        base = select_primes(bits)
+        base = base_for(bits)
         programs = {
             "residues to bits": steps.convert(Held(bits, False, base), Gives(wires=True)),
             "bits to residues": steps.convert(Held(bits, False, low=bits), Gives(base)),

@@ -10,7 +10,7 @@ from secinfer.backends.garbled import crt, gadgets
 from secinfer.backends.garbled.circuit import Index, Slot
 from secinfer.backends.garbled.forms import BIT, Number
 from secinfer.backends.garbled.residues import steps
-from secinfer.backends.garbled.residues.base import Base, select_primes
+from secinfer.backends.garbled.residues.base import Base, base_for
 from secinfer.backends.garbled.residues.program import ResidueProgram, Tracer
 from secinfer.backends.garbled.residues.radix import MixedRadix
 from secinfer.backends.garbled.residues.steps import Gives, Held
@@ -133,11 +133,8 @@ def to_residues(x: Bits, bits: int | None = None, *, base: Sequence[int] | None 
         raise TypeError(f"to_residues takes Bits, not {x!r}.")
     if base is not None and bits is not None:
         raise ValueError("Give bits or a base, not both.")
-    primes = (
-        Base(base)
-        if base is not None
-        else select_primes(x.value.number.bits if bits is None else public(bits))
-    )
+    width = x.value.number.bits if bits is None else public(bits)
+    primes = base_for(width) if base is None else Base(base)
     primes.require(x.value.number.bits)
     return Residues(x.draft, replace(crt.compose(x._builder, x.value, primes), wires=None), x.shape, x.bounds)
 

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from secinfer.ops.library import fakes, kernels
 
-INSTRUCTION_FIELDS = 8
 DIGEST_OUTPUT = 0
 
 

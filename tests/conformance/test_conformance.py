@@ -50,7 +50,7 @@ def skip_large_tables(request, backend, plan):
     if isinstance(backend, Garbled) and backend.realization != "ring":
         fastest = instruction_sets()[-1]
         is_fastest = request.node.callspec.params.get("_every_instruction_set") == fastest
-        if backend.planned(plan).table_bytes > (250e6 if is_fastest else 2e6):
+        if backend.planned(plan).circuit.table_bytes > (250e6 if is_fastest else 2e6):
             pytest.skip("its tables are too large for a quick test")
 
 

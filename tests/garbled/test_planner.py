@@ -66,7 +66,7 @@ def test_the_search_finds_the_smallest_of_all_mixes():
     plan = mixed(Sketch())
     layout = Garbled().layout(plan)
     sizes = [lower(layout, choice).table_bytes for choice in all_choices(plan)]
-    assert Garbled(objective="size").planned(plan).table_bytes == min(sizes)
+    assert Garbled(objective="size").planned(plan).circuit.table_bytes == min(sizes)
     assert min(sizes) < min(circuit_of(plan, realization).table_bytes for realization in REALIZATIONS)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from secinfer.backends.garbled.residues.base import Base, base_for, select_primes
+from secinfer.backends.garbled.residues.base import Base, base_for
 from secinfer.backends.garbled.residues.moduli import PRIMES, label_digits
 
 
@@ -17,10 +17,10 @@ def least_sums(primes):
 def test_the_prime_sum_is_the_least_at_every_width():
     least = least_sums([n for n in range(2, 1400) if all(n % d for d in range(2, n))])
     for bits in range(1, 128):
-        base = select_primes(bits)
+        base = base_for(bits)
         assert base.product >= 1 << bits
         assert sum(base.primes) == least(bits), bits
-    assert [sum(select_primes(bits).primes) for bits in (16, 32, 64)] == [51, 129, 381]
+    assert [sum(base_for(bits).primes) for bits in (16, 32, 64)] == [51, 129, 381]
 
 
 def test_beside_a_power_of_two_the_primes_are_odd():

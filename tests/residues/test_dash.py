@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from secinfer.backends.garbled.residues import steps
-from secinfer.backends.garbled.residues.base import Base, first_primes, select_primes
+from secinfer.backends.garbled.residues.base import Base, base_for, first_primes
 from secinfer.backends.garbled.residues.plain import run_plain
 from tests.residues.layer import assert_gives, run_garbled
 
@@ -78,7 +78,7 @@ def test_the_scaling_gadget_needs_two_in_the_base():
 
 @pytest.mark.parametrize("shift", [0, 1, 2, 5])
 def test_a_constant_gives_repeated_scaling_the_plans_rounding(shift):
-    base, x = select_primes(11), torch.arange(-1024, 1024)
+    base, x = base_for(11), torch.arange(-1024, 1024)
     assert_gives(run_garbled(steps.scale(base, shift), base, [x]), x + (1 << shift >> 1) >> shift)
 
 

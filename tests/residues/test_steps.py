@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from secinfer.backends.garbled.residues import steps
-from secinfer.backends.garbled.residues.base import Base, base_for, select_primes
+from secinfer.backends.garbled.residues.base import Base, base_for
 from secinfer.backends.garbled.residues.plain import run_plain
 from secinfer.backends.garbled.residues.steps import Gives, Held
 from secinfer.ops.ring import gather_terms
@@ -47,7 +47,7 @@ def test_conversions_on_real_labels(bits, signed):
     [(4, 275, 8), (8, 937, 24), (16, 2582, 80), (32, 9322, 288), (64, 32377, 960)],
 )
 def test_conversions_take_no_more_ciphertexts_than_ables_table_1(bits, decomposing, composing):
-    base = select_primes(bits)
+    base = base_for(bits)
     assert steps.convert(Held(bits, False, base), Gives(wires=True)).cost.ciphertexts <= decomposing
     assert steps.convert(Held(bits, False, low=bits), Gives(base)).cost.ciphertexts <= composing
 
@@ -56,7 +56,7 @@ def test_conversions_take_no_more_ciphertexts_than_ables_table_1(bits, decomposi
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_change_of_base(signed, gives):
     x = values(9, signed)
-    for held in [*(held_as(9, signed, low) for low in (0, 1, 4, 8, 11)), Held(9, signed, select_primes(20))]:
+    for held in [*(held_as(9, signed, low) for low in (0, 1, 4, 8, 11)), Held(9, signed, base_for(20))]:
         assert_gives(run(run_garbled, steps.convert(held, gives), held, x), x, 9 * gives.wires)
 
 
@@ -102,7 +102,7 @@ def test_largest(signed, gives):
 
 
 def test_product_power_and_select():
-    base, x = select_primes(32), values(8, True)
+    base, x = base_for(32), values(8, True)
     y, choice = x.flip(0) // 3, x >> 1 & 1
     for runner in (run_plain, run_garbled):
         assert_gives(runner(steps.product(base), base, [x, y]), x * y)

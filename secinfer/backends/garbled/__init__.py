@@ -1,1 +1,1 @@
-"""Dash's one-round garbled inference, on Boolean labels and ABLE's labels modulo 2^k."""
+"""Dash's one-round garbled inference, on Boolean labels, residues and ABLE's labels modulo 2^k."""

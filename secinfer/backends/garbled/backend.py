@@ -42,10 +42,6 @@ class Planned(NamedTuple):
     choice: Choice
     circuit: Circuit
 
-    @property
-    def table_bytes(self) -> int:
-        return self.circuit.table_bytes
-
 
 @dataclass(frozen=True)
 class Garbled(Backend):

@@ -74,14 +74,9 @@ def first_primes(count: int) -> Base:
     return Base(PRIMES[:count])
 
 
-def select_primes(bits: int) -> Base:
-    """The primes with the least sum whose product reaches 2^bits."""
-    return base_for(bits)
-
-
 @cache
 def base_for(bits: int, low: int = 0) -> Base:
-    """The cheapest base that holds that many bits together with the modulus 2^low."""
+    """The primes with the least sum that hold that many bits, together with the modulus 2^low."""
     if bits > WIDEST:
         raise ValueError(f"Residues hold at most {WIDEST} bits, not {bits}.")
     return Base(_select(1 << bits - low, PRIMES[bool(low) :]) if bits > low else ())

@@ -69,7 +69,7 @@ def add_bias(zeros: Tensor, bias: Tensor, offsets: Tensor, base: Base) -> None:
 
 def restrict(x: Tensor, base: Base, part: Base) -> Tensor:
     """The labels modulo some of the base's primes."""
-    return x if part == base else torch.cat([x[base.spans[p]] for p in part.primes])
+    return torch.cat([x[base.spans[p]] for p in part.primes])
 
 
 def _negated(numbers: Tensor, base: Base) -> Tensor:

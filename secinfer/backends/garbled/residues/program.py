@@ -148,8 +148,8 @@ class Tracer:
     def constant(self, value: int, modulus: int = 2) -> Residue:
         return Residue(self, modulus, None, 0, value % modulus)
 
-    def load_wires(self, count: int, index_row: int = -1) -> list[Residue]:
-        return [self.make(_Node(Gate.LOAD_WIRE, 2, numbers=(bit, index_row))) for bit in range(count)]
+    def load_wires(self, count: int) -> list[Residue]:
+        return [self.make(_Node(Gate.LOAD_WIRE, 2, numbers=(bit, -1))) for bit in range(count)]
 
     def load(self, base: Base, index_row: int = -1, operand: int = 0) -> list[Residue]:
         """The source's residues. Those of a second operand lie below the first's."""

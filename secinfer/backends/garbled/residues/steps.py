@@ -98,9 +98,6 @@ def product(base: Base) -> ResidueProgram:
 
 @remembered
 def power(base: Base, exponent: int) -> ResidueProgram:
-    if exponent < 0:
-        raise ValueError(f"An exponent must be at least zero, not {exponent}.")
-
     def raised(x: Residue) -> Residue:
         return x.project(x.modulus, lambda value: pow(value, exponent, x.modulus))
 
