@@ -4,7 +4,7 @@ Sizes are exact, since they come from building the circuit. Times are estimates 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from secinfer.backends.garbled.circuit import Builder
 from secinfer.backends.garbled.forms import Form
 from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES
-from secinfer.display.units import format_bytes
+from secinfer.display.blocks import Block, Column, Grid
+from secinfer.display.page import Page
+from secinfer.display.units import format_bytes, format_seconds
 from secinfer.garbling.bits import Bits
 from secinfer.garbling.circuits import IntegerCircuit, Integers
 from secinfer.garbling.integers import Secret, select
@@ -23,6 +25,14 @@ from secinfer.garbling.steps import compiled_plan
 from secinfer.module import SecureModule
 
 _MANY = 1 << 20  # elements, beside which the cost of a call is nothing
+_COLUMNS = (
+    Column("operation", "step"),
+    Column("labels", "labels"),
+    Column("size", "tables", format_bytes),
+    Column("garbling", "garbling", format_seconds),
+    Column("online", "online", format_seconds),
+    Column("where", "where"),
+)
 
 
 class Estimate(NamedTuple):
@@ -45,23 +55,16 @@ class StepEstimate(NamedTuple):
     cost: Estimate  # with the conversions of its result
 
 
-@dataclass(frozen=True)
-class Prediction:
+@dataclass(frozen=True, repr=False)
+class Prediction(Page):
     """The cost of one sample. The total also has the gates that fold the range checks into one bit."""
 
     total: Estimate
     steps: tuple[StepEstimate, ...] = ()
 
-    def __str__(self) -> str:
-        lines = [("step", "labels", "tables", "garbling ms", "online ms", "where")]
-        for operation, where, labels, (size, garbling, online) in (
-            *self.steps,
-            ("total", "", "", self.total),
-        ):
-            times = f"{garbling * 1e3:.2f}", f"{online * 1e3:.2f}"
-            lines.append((operation, labels, format_bytes(int(size)), *times, where))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    def blocks(self) -> Sequence[Block]:
+        rows = [step._asdict() | step.cost._asdict() for step in self.steps]
+        return [Grid("", _COLUMNS, rows, total={"operation": "total", **self.total._asdict()})]
 
 
 class Ratios(NamedTuple):
