@@ -10,16 +10,13 @@ from secinfer.circuits.arithmetic import Integer
 from secinfer.circuits.compare import equal
 from secinfer.circuits.divide import divide
 from secinfer.circuits.lookup import lookup
+from tests.circuits.plain import every, wires
 
 KINDS = list(itertools.product([1, 2, 4], [False, True]))
 
 
-def every(bits, signed):
-    return torch.arange(1 << bits) - (signed << bits - 1)
-
-
-def wires(x, bits, signed):
-    return Integer([(x >> bit & 1).bool() for bit in range(bits)], signed)
+def integer(x, bits, signed):
+    return Integer(wires(x, bits), signed)
 
 
 def value(number):
@@ -30,7 +27,7 @@ def value(number):
 def pairs():
     for first, second in itertools.product(KINDS, repeat=2):
         a, b = torch.cartesian_prod(every(*first), every(*second)).T
-        yield a, b, wires(a, *first), wires(b, *second)
+        yield a, b, integer(a, *first), integer(b, *second)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +58,7 @@ def test_sums_of_many_terms_and_equality():
 @pytest.mark.parametrize(("bits", "signed"), KINDS)
 def test_public_factors_and_exponents(bits, signed):
     a = every(bits, signed)
-    x = wires(a, bits, signed)
+    x = integer(a, bits, signed)
     for factor in range(-20, 21):
         assert torch.equal(value(arithmetic.multiply_by(x, factor, 64)), a * factor)
         assert (value(arithmetic.constant(factor, x.zero)) == factor).all()
@@ -74,4 +71,4 @@ def test_every_entry_of_rough_smooth_and_flat_tables(bits):
     index = every(bits, signed=False)
     rough = torch.rand(2, len(index), generator=torch.Generator().manual_seed(0)) < 0.5
     table = torch.cat([rough, torch.stack([index < 0, index >= 0, index % 2 == 1, index**2 % 1000 > 499])])
-    assert torch.equal(torch.stack(list(lookup(wires(index, bits, False).bits, table.numpy()))), table)
+    assert torch.equal(torch.stack(list(lookup(wires(index, bits), table.numpy()))), table)

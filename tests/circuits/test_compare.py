@@ -2,16 +2,13 @@ import pytest
 import torch
 
 from secinfer.circuits.compare import larger, less
+from tests.circuits.plain import every, wires
 
 
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize("bits", [1, 2, 5])
 def test_every_pair_of_numbers(bits, signed):
-    numbers = torch.arange(1 << bits) - (signed << bits - 1)
-    a, b = torch.cartesian_prod(numbers, numbers).T
-
-    def wires(x):
-        return [(x >> bit & 1).bool() for bit in range(bits)]
-
-    assert torch.equal(less(wires(a), wires(b), signed=signed), a < b)
-    assert all(map(torch.equal, larger(wires(a), wires(b), signed=signed), wires(torch.maximum(a, b))))
+    a, b = torch.cartesian_prod(every(bits, signed), every(bits, signed)).T
+    x, y = wires(a, bits), wires(b, bits)
+    assert torch.equal(less(x, y, signed=signed), a < b)
+    assert all(map(torch.equal, larger(x, y, signed=signed), wires(torch.maximum(a, b), bits)))

@@ -5,7 +5,7 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import secinfer
 from secinfer.net.door import Address, listen_at
@@ -47,10 +47,7 @@ class Loopback(ExitStack):
         return Cluster(self.path).addresses[name][0]
 
     def edit(self, old, new, copy=None):
-        text, path = self.path.read_text(), self.folder / copy if copy else self.path
-        assert old in text
-        path.write_text(text.replace(old, new))
-        return path
+        return edited(self.path, old, new, copy)
 
     def give(self, name, model):
         (own := self.folder / "for" / name).mkdir(parents=True, exist_ok=True)
@@ -135,3 +132,20 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def edited(path, old, new, copy=None):
+    """That cluster file with a change, or else a `copy` of it by that name."""
+    text, target = path.read_text(), path.with_name(copy or path.name)
+    assert old in text
+    target.write_text(text.replace(old, new))
+    return target
+
+
+@contextmanager
+def stack_of_servers():
+    """None of their threads may outlive it."""
+    before = set(threading.enumerate())
+    with ExitStack() as stack:
+        yield stack
+    eventually(lambda: all(x in before or "secinfer" not in x.name for x in threading.enumerate()))

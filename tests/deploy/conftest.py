@@ -1,11 +1,9 @@
-import threading
-from contextlib import ExitStack
 from functools import cache
 from itertools import count
 
 import pytest
 
-from tests.deploy.clusters import Loopback, eventually
+from tests.deploy.clusters import Loopback, stack_of_servers
 from tests.deploy.models import compiled
 
 
@@ -23,14 +21,13 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def cluster(tmp_path, saved):
-    """Starts clusters. None of their threads may outlive the test."""
-    numbers, before = count(), set(threading.enumerate())
+    """Starts clusters."""
+    numbers = count()
 
     def make(backend="trio", *, model=None, start=True, **options):
         made = Loopback(tmp_path / f"cluster{next(numbers)}", model or saved(backend), **options)
         stack.enter_context(made)
         return made.start_all() if start else made
 
-    with ExitStack() as stack:
+    with stack_of_servers() as stack:
         yield make
-    eventually(lambda: all(x in before or "secinfer" not in x.name for x in threading.enumerate()))

@@ -33,8 +33,12 @@ def _compile(backend, seed):
 def assert_like_simulation(y, secure, x):
     """Bit for bit, unless the backend rounds at random."""
     expected = secure.simulate(x)
-    if secure._session.backend.rounds_at_random:
+    if secure.backend.rounds_at_random:
         assert y.shape == expected.shape
         assert (y - expected).abs().max() < 0.1
     else:
         assert torch.equal(y, expected)
+
+
+def assert_serves(remote, backend="trio"):
+    assert_like_simulation(remote(x := inputs(2)), compiled(backend), x)

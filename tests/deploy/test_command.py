@@ -14,24 +14,16 @@ import psutil
 import pytest
 import torch
 from torch import nn
-from typer.testing import CliRunner
 
 import secinfer
 from secinfer.backends import BACKENDS
-from secinfer.cli import app
 from secinfer.runtime.cluster.config import Cluster
 from tests.api.helpers import mlp, noise
 from tests.deploy.clusters import eventually
+from tests.deploy.command import ROOT, run
 from tests.deploy.models import FEATURES, compiled, inputs, tiny
 
 X = inputs(5)
-ROOT = Path(secinfer.__file__).parents[1]
-
-
-def run(*words, status=0):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
 
 
 @pytest.fixture(autouse=True)

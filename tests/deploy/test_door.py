@@ -18,13 +18,9 @@ from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.keygen import make_key
 from secinfer.runtime.saved.folder import SavedModel
 from tests.deploy.clusters import eventually
-from tests.deploy.models import compiled, inputs
+from tests.deploy.models import assert_serves, inputs
 
 X = inputs(2)
-
-
-def assert_serves(remote):
-    assert torch.equal(remote(X), compiled().simulate(X))
 
 
 def test_an_unknown_client_is_refused_and_both_ends_say_why(cluster, caplog):

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
 from secinfer import LinkError, ProtocolAbort, ResourceError
 from secinfer.backends import BACKENDS
@@ -13,13 +12,9 @@ from secinfer.net import watch
 from secinfer.runtime.cluster import attendant, notes, seat
 from secinfer.runtime.cluster.notes import Infer, Prepare
 from tests.deploy.clusters import Relay, eventually
-from tests.deploy.models import compiled, inputs
+from tests.deploy.models import assert_serves, inputs
 
 X = inputs(2)
-
-
-def assert_serves(remote, backend="trio"):
-    assert torch.equal(remote(X), compiled(backend).simulate(X))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """One sample's circuit, garbled from a seed, with every party's material in reach."""
 
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secinfer import Garbled
 from secinfer.backends.garbled.evaluator import Evaluation
@@ -29,6 +30,12 @@ def blocks(tensor):
     return [int.from_bytes(data[at : at + 16], "little") for at in range(0, len(data), 16)]
 
 
+def openssl_aes(key):
+    """Encrypts one of `blocks`."""
+    cipher = Cipher(algorithms.AES(bytes(key.tolist())), modes.ECB()).encryptor()
+    return lambda block: int.from_bytes(cipher.update(block.to_bytes(16, "little")), "little")
+
+
 def circuit_of(plan, realization="ring", device=CPU):
     backend = Garbled(realization, objective="size")
     return backend.circuit(plan, backend.choice(plan), device)
@@ -47,3 +54,8 @@ class Sample:
 
     def evaluate(self, labels):
         return Evaluation(self.network, self.garbling.key).outputs(labels, StoredTables(self.tables))
+
+
+def assert_same(result, expected):
+    assert torch.equal(result.out_of_range, expected.out_of_range)
+    assert all(map(torch.equal, result.outputs, expected.outputs))

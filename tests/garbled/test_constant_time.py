@@ -1,30 +1,19 @@
 """The compiler proves that the gates' source neither branches on a secret nor uses one as an address."""
 
-import shutil
-import subprocess
 from pathlib import Path
 
-import pytest
+from tests.garbled.sources import changed_header, complaints, needs_compiler
 
-HERE = Path(__file__).parent
-CSRC = HERE.parents[1] / "csrc"
+GATES = Path(__file__).with_name("opaque_lanes.cpp")
 
-pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-
-
-def compile_gates(*folders):
-    command = ["c++", "-std=c++17", "-fsyntax-only", "-w", *(f"-I{folder}" for folder in folders)]
-    return subprocess.run([*command, HERE / "opaque_lanes.cpp"], capture_output=True, text=True)
+pytestmark = needs_compiler
 
 
 def test_the_gates_use_secrets_only_in_bitwise_operations():
-    compiled = compile_gates(CSRC)
-    assert compiled.returncode == 0, compiled.stderr
+    assert not complaints("-fsyntax-only", GATES)
 
 
 def test_the_check_catches_a_branch_on_a_colour(tmp_path):
-    source, masked = (CSRC / "garbling" / "gates.h").read_text(), "(mask & if_set) ^ (~mask & if_clear)"
-    assert masked in source
-    (tmp_path / "garbling").mkdir()
-    (tmp_path / "garbling" / "gates.h").write_text(source.replace(masked, "mask ? if_set : if_clear"))
-    assert "bool" in compile_gates(tmp_path, CSRC).stderr
+    masked = "(mask & if_set) ^ (~mask & if_clear)"
+    branching = changed_header(tmp_path, "garbling/gates.h", masked, "mask ? if_set : if_clear")
+    assert "bool" in complaints("-fsyntax-only", branching, GATES)

@@ -3,25 +3,20 @@
 import numpy as np
 import pytest
 import torch
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secinfer.backends.garbled import gadgets
 from secinfer.backends.garbled.circuit import Layer
-from secinfer.backends.garbled.forms import WIRES, Form
+from secinfer.backends.garbled.forms import WIRES, Form, Number
 from secinfer.backends.garbled.program import Tracer
 from secinfer.ops import aes, garbling
 from secinfer.ops.devices import CPU
 from secinfer.ops.garbling import Gate, Labels
 from secinfer.ops.library import instruction_set, instruction_sets, kernels
-from tests.garbled.sample import Sample, blocks, seed, small_network
+from tests.garbled.sample import Sample, blocks, openssl_aes, seed, small_network
 
 ELEMENTS, FIRST_TWEAK = 19, (1 << 40) + 5
 KEY = seed(0x0123456789ABCDEF0F1E2D3C4B5A6978)
-CIPHER = Cipher(algorithms.AES(bytes(KEY.tolist())), modes.ECB()).encryptor()
-
-
-def encrypt(block):
-    return int.from_bytes(CIPHER.update(block.to_bytes(16, "little")), "little")
+encrypt = openssl_aes(KEY)
 
 
 def pad(label, element, row):
@@ -86,7 +81,7 @@ def test_half_gates_mask_with_the_masked_wires_own_colour():
 @pytest.mark.parametrize("planes", [2, 32, 33, 64])
 def test_a_bits_digits_are_the_pads_for_colour_zero_and_one_offset_away_for_colour_one(planes):
     zeros = random_blocks(1, ELEMENTS, number=4)
-    program = gadgets.compose(gadgets.Number(1, signed=False), Form(planes, wires=False))
+    program = gadgets.compose(Number(1, signed=False), Form(planes, wires=False))
     rows, result = garble(program, Labels(wires=zeros))
     for e, zero in enumerate(blocks(zeros)):
         meaning = zero & 1  # of colour 0
@@ -111,7 +106,7 @@ def test_every_instruction_set_makes_the_same_tables():
 @pytest.mark.parametrize("k", [2, 16, 24, 63])
 def test_conversions_take_fewer_rows_than_ables(k):
     assert gadgets.decompose(k).rows == k * (k - 1) // 2 < (k * k + 3 * k - 2) // 2
-    assert gadgets.compose(gadgets.Number(k, True), Form(k, wires=False)).rows == k * (k - 1) // 2 < k * k
+    assert gadgets.compose(Number(k, True), Form(k, wires=False)).rows == k * (k - 1) // 2 < k * k
 
 
 def test_a_relu_costs_one_and_for_each_bit_above_the_shift_but_two():
@@ -120,7 +115,7 @@ def test_a_relu_costs_one_and_for_each_bit_above_the_shift_but_two():
 
 
 def test_the_ops_pass_opcheck():
-    call, result = layer_call(gadgets.compose(gadgets.Number(3, True), Form(9, wires=True)))
+    call, result = layer_call(gadgets.compose(Number(3, True), Form(9, wires=True)))
     arguments = (
         *call,
         None,
@@ -149,7 +144,7 @@ def test_the_ops_pass_opcheck():
     ],
 )
 def test_a_gate_that_reaches_outside_is_refused(gate):
-    call, result = layer_call(gadgets.compose(gadgets.Number(3, True), Form(9, wires=True)))
+    call, result = layer_call(gadgets.compose(Number(3, True), Form(9, wires=True)))
     gates = torch.cat([call.gates, torch.tensor([gate], dtype=torch.int32)])
     with pytest.raises(RuntimeError, match=f"gate {len(call.gates)} is invalid"):
         garbling.evaluate(
@@ -158,7 +153,7 @@ def test_a_gate_that_reaches_outside_is_refused(gate):
 
 
 def test_tensors_of_the_wrong_shape_are_refused():
-    call, result = layer_call(gadgets.compose(gadgets.Number(3, True), Form(9, wires=True)))
+    call, result = layer_call(gadgets.compose(Number(3, True), Form(9, wires=True)))
     source = Labels(wires=random_blocks(3, ELEMENTS, number=5))
     for message, wrong in {
         "the gates take": call._replace(table=call.table[:, 1:].contiguous()),

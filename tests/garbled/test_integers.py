@@ -8,14 +8,11 @@ import torch
 
 from secinfer import ProtocolAbort, RangeError, SecinferError, garbling
 from secinfer.garbling import IntegerCircuit, Integers, select, to_bits, to_residues
+from tests.circuits.plain import every
 
 FORMS = {"bits": lambda x: x, "residues": lambda x: to_residues(x, 24)}
 MATRIX = torch.tensor([[3, -8], [0, 7], [-1, 5], [2, 2]]).repeat(4, 1)
 BYTE = Integers([4], 8)
-
-
-def every(bits, signed=True):
-    return torch.arange(1 << bits) - (signed << bits - 1)
 
 
 def ends(kind, count=40):

@@ -25,8 +25,7 @@ from secinfer.plan.simulator import Simulator
 from secinfer.runtime import Session
 from tests.conformance import plans
 from tests.conformance.plans import Sketch
-from tests.garbled.sample import Sample, circuit_of, small_network
-from tests.garbled.test_rules import assert_same
+from tests.garbled.sample import Sample, assert_same, circuit_of, small_network
 
 REALIZATIONS = ["ring", "crt", "boolean"]
 

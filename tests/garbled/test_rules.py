@@ -23,8 +23,8 @@ from secinfer.ops.geometry import Geometry
 from secinfer.plan.program import Gather
 from secinfer.plan.simulator import Simulator
 from tests.conformance.plans import CASES, Sketch
-from tests.garbled.sample import Sample, blocks, circuit_of, seed, small_network
-from tests.garbled.test_view import extend
+from tests.garbled.sample import Sample, assert_same, blocks, circuit_of, seed, small_network
+from tests.garbled.spans import extend
 
 X = [torch.tensor([3, -2, 1, 0])]
 TOO_LARGE = [torch.tensor([15, -16, 15, -16])]
@@ -35,11 +35,6 @@ every_realization = pytest.mark.parametrize("realization", ["ring", "crt", "bool
 def differ_by(offset, values):
     known = {0, *values}
     return any(value ^ offset in known for value in known)
-
-
-def assert_same(result, expected):
-    assert torch.equal(result.out_of_range, expected.out_of_range)
-    assert all(map(torch.equal, result.outputs, expected.outputs))
 
 
 @every_realization

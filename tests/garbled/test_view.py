@@ -6,7 +6,6 @@ under the same mask, so the two cancel. Each value looks uniform by itself; this
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
@@ -16,6 +15,7 @@ from secinfer.backends.garbled.tables import StoredTables
 from secinfer.ops.garbling import Gate, Labels
 from tests.conformance.plans import Sketch
 from tests.garbled.sample import Sample
+from tests.garbled.spans import as_number, columns, extend, leaks
 
 BITS, ELEMENTS = 4, 8192
 MAKE_A_WIRE = (Gate.LOAD, Gate.XOR, Gate.NOT, Gate.AND, Gate.PLANE)
@@ -55,31 +55,6 @@ class RecordingGarbling(Recording, Garbling):
 
 class RecordingEvaluation(Recording, Evaluation):
     pass
-
-
-def as_number(bits):
-    """One bit of every element."""
-    return int.from_bytes(np.packbits(np.asarray(bits, dtype=np.uint8)).tobytes())
-
-
-def columns(labels):
-    return map(as_number, np.unpackbits(labels.contiguous().view(torch.uint8).numpy(), axis=1).T)
-
-
-def extend(basis, vectors):
-    """Gaussian elimination over GF(2). Gives how many of the vectors were independent."""
-    before = len(basis)
-    for vector in vectors:
-        while (top := vector.bit_length()) in basis:
-            vector ^= basis[top]
-        if vector:
-            basis[top] = vector
-    return len(basis) - before
-
-
-def leaks(basis, x):
-    """Whether some sum of the view is a function of x that is not constant."""
-    return extend(dict(basis), (as_number(x == value) for value in x.unique())) < len(x.unique()) - 1
 
 
 def view_of(sample, x):

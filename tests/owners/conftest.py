@@ -1,9 +1,6 @@
-import threading
-from contextlib import ExitStack
-
 import pytest
 
-from tests.deploy.clusters import eventually
+from tests.deploy.clusters import stack_of_servers
 from tests.owners.sites import SERVERS, Site, compiled
 
 
@@ -15,14 +12,12 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def site(tmp_path, model):
-    """Makes one site. None of its threads may outlive the test."""
-    before = set(threading.enumerate())
+    """Makes one site."""
 
     def make(*, model=model, start=SERVERS, **options):
         made = stack.enter_context(Site(tmp_path / "site", model, **options))
         made.start(*start)
         return made
 
-    with ExitStack() as stack:
+    with stack_of_servers() as stack:
         yield make
-    eventually(lambda: all(x in before or "secinfer" not in x.name for x in threading.enumerate()))

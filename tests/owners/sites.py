@@ -15,7 +15,7 @@ from secinfer.runtime.cluster.keygen import make_cluster
 from secinfer.runtime.cluster.owners.hosts import host_for
 from secinfer.runtime.saved.folder import SavedModel
 from tests.api.helpers import noise
-from tests.deploy.clusters import LOOPBACK
+from tests.deploy.clusters import LOOPBACK, edited
 
 SERVERS = ("server0", "garbler")
 OWNERS = {
@@ -63,10 +63,7 @@ class Site(ExitStack):
 
     def edited(self, old, new):
         """Another copy of the cluster file."""
-        text = self.path.read_text()
-        assert old in text
-        (path := self.folder / "edited.toml").write_text(text.replace(old, new))
-        return path
+        return edited(self.path, old, new, "edited.toml")
 
     def start(self, *names, path=None):
         for name in names:

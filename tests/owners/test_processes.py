@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from secinfer.runtime.cluster.config import Cluster
-from tests.deploy.test_command import ROOT, run
+from tests.deploy.command import ROOT, run
 from tests.owners.sites import compiled, inputs, parts
 
 # One import of torch serves all five processes.

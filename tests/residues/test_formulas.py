@@ -9,12 +9,11 @@ import math
 
 import pytest
 import torch
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.moduli import PRIMES, ciphertext_rows, label_digits
 from secinfer.backends.garbled.residues.program import Tracer
-from tests.garbled.sample import blocks
+from tests.garbled.sample import blocks, openssl_aes
 from tests.residues.layer import GarbledLayer, Secrets
 
 FIRST_TWEAK, ELEMENTS, FRACTION_BITS = (1 << 40) + 5, 19, 256
@@ -45,11 +44,8 @@ def test_a_projection(p, q):
     tracer, base = Tracer(), Base([p])
     tracer.store([x.project(q, lambda v: v * v + 2) for x in tracer.load(base)])
     layer = GarbledLayer(tracer.finish(), base, [torch.arange(ELEMENTS)], first_tweak=FIRST_TWEAK)
-    cipher = Cipher(algorithms.AES(bytes(layer.secrets.round_keys[:16].tolist())), modes.ECB()).encryptor()
+    encrypt = openssl_aes(layer.secrets.round_keys[:16])
     offset_p, offset_q = (layer.secrets.step(prime).flatten().tolist() for prime in (p, q))
-
-    def encrypt(block):
-        return int.from_bytes(cipher.update(block.to_bytes(16, "little")), "little")
 
     def pad(label, element):
         inner = encrypt(pack([0, *label[1:]], p) % (1 << 128))

@@ -15,7 +15,7 @@ from secinfer.backends.garbled.residues.base import Base
 from secinfer.backends.garbled.residues.moduli import label_digits
 from secinfer.ops.garbling import Labels
 from secinfer.ops.residues import Gate, Instruction
-from tests.garbled.test_view import as_number, columns, extend, leaks
+from tests.garbled.spans import as_number, columns, extend, leaks
 from tests.residues.layer import GarbledLayer
 
 BASE, ELEMENTS, FOR_ODD_PRIMES = Base([2, 3, 5]), 6400, 1024
