@@ -1,4 +1,4 @@
-"""Imports point down this list only."""
+"""Imports point down this list only. What is not in it belongs to the top level."""
 
 import ast
 import re
@@ -45,6 +45,11 @@ def test_imports_point_down(layer):
     for path in files:
         for package, below, *_ in (f"{name}.".split(".") for name in imported(path)):
             assert package != "secinfer" or depth(below) >= depth(layer), f"{path} imports {below}"
+
+
+def test_the_architecture_page_lists_the_same_layers():
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    assert ["top", *re.findall(r"^\| `secinfer/(\w+)", page, re.MULTILINE)] == LAYERS
 
 
 def test_nothing_loads_a_pickle():

@@ -4,7 +4,7 @@ import logging
 import shutil
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 import torch
@@ -115,13 +115,12 @@ def test_garbage_and_stalled_callers_are_dropped_while_a_client_goes_on(cluster,
         [parties.certificates["server1"]], server_side=False
     )
 
-    def is_dropped(caller):
-        try:
-            while caller.recv(4096):
-                pass
-        except (ConnectionResetError, ssl.SSLError):
-            pass
-        return True
+    def assert_dropped(*callers):
+        """One that stays connected raises TimeoutError."""
+        for caller in callers:
+            with suppress(ConnectionResetError, ssl.SSLError):
+                while caller.recv(4096):
+                    pass
 
     with ExitStack() as stack:
 
@@ -136,18 +135,18 @@ def test_garbage_and_stalled_callers_are_dropped_while_a_client_goes_on(cluster,
             call(b"\0\xff\xff\xff\xff", tls=True),
             call(frame(b"?"), tls=True),
         ]
-        assert all(map(is_dropped, rude))
+        assert_dropped(*rude)
         eventually(lambda: "announced 4294967295 bytes" in caplog.text)
 
         monkeypatch.setattr(door, "MOST_STRANGERS", 8)
         stalled = [call(b"") for _ in range(7)] + [call(b"\x16\x03\x01\x10"), call(b"\0", tls=True)]
-        assert is_dropped(stalled[0])
+        assert_dropped(stalled[0])
         eventually(lambda: "8 callers were waiting" in caplog.text)
         assert_serves(remote)
         assert_serves(servers.connect())
 
         monkeypatch.setattr(host, "CONNECT_SECONDS", 0.05)
-        assert all(map(is_dropped, stalled))
+        assert_dropped(*stalled)
         eventually(lambda: "handshake took over" in caplog.text)
     assert_serves(remote)
 

@@ -75,7 +75,8 @@ def test_closing_ends_a_long_wait(clock):
 def test_results_and_counters_are_those_of_plain_links(backend, launch):
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Linear(7, 2)).eval(), torch.randn(3, 5)
-    backend = secinfer.Trio(adder="prefix") if backend == "trio" else backend
+    # Either's automatic choices would follow the network.
+    backend = secinfer.Trio(adder="prefix") if backend == "trio" else secinfer.Garbled("ring")
     counted = []
     for options in {}, {"network": Network(rtt_ms=np.float32(1), mbit=np.int64(1000)), "launch": launch}:
         with secinfer.compile(model, x, backend=backend, **options) as secure:

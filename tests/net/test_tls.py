@@ -82,12 +82,9 @@ def test_older_tls_is_refused(address):
         context.wrap_socket(caller)
 
 
-def test_one_peer_cannot_answer_for_another():
-    with listen() as listener, ThreadPoolExecutor(1) as pool:
-        pool.submit(connect, A, {"b": Peer(B.certificate)}, listener, seconds=0.5)
-        peers = {"c": Peer(C.certificate, listener.getsockname()[1]), "a": Peer(A.certificate)}
-        with pytest.raises(LinkError, match="link to c could not be set up"):
-            connect(B, peers)
+def test_one_peer_cannot_answer_for_another(address):
+    with pytest.raises(LinkError, match="link to c could not be set up"):
+        connect(B, {"c": Peer(C.certificate, address[1]), "a": Peer(A.certificate)})
 
 
 def test_a_peer_that_never_calls_is_named():
