@@ -16,7 +16,7 @@ from secinfer.backends.garbled.work import Work
 from secinfer.crypto.parameters import LABEL_BYTES
 from secinfer.display.blocks import Block, Column, Grid
 from secinfer.display.page import Page
-from secinfer.display.units import format_bytes, format_seconds
+from secinfer.display.units import format_bytes
 from secinfer.garbling.bits import Bits
 from secinfer.garbling.circuits import IntegerCircuit, Integers
 from secinfer.garbling.integers import Secret, select
@@ -29,8 +29,7 @@ _COLUMNS = (
     Column("operation", "step"),
     Column("labels", "labels"),
     Column("size", "tables", format_bytes),
-    Column("garbling", "garbling", format_seconds),
-    Column("online", "online", format_seconds),
+    *(Column(key, f"{key} ms", lambda seconds: f"{seconds * 1e3:.2f}") for key in ("garbling", "online")),
     Column("where", "where"),
 )
 
@@ -64,7 +63,7 @@ class Prediction(Page):
 
     def blocks(self) -> Sequence[Block]:
         rows = [step._asdict() | step.cost._asdict() for step in self.steps]
-        return [Grid("", _COLUMNS, rows, total={"operation": "total", **self.total._asdict()})]
+        return [Grid("", _COLUMNS, [*rows, {"operation": "total", **self.total._asdict()}])]
 
 
 class Ratios(NamedTuple):
