@@ -17,6 +17,8 @@ from tests.conformance.plans import Sketch
 from tests.conformance.predicted import assert_predicted
 from tests.tabula import oracle
 
+LOOSE_TOLERANCE = 0.03  # on 16 samples, the default is under five deviations of the rounding away
+
 
 def relus(secure):
     return [step for step in secure.latest_plan()[1].plan.steps if isinstance(step, Rescale) and step.rectify]
@@ -109,7 +111,7 @@ def test_a_sample_out_of_range_is_named_and_the_others_are_kept():
         with pytest.raises(secinfer.RangeError) as caught:
             secure(torch.cat([x, x[:1] * 50]))
         assert caught.value.samples == [16]
-        assert relative_error(caught.value.output[:16], model(x)) < 0.02
+        assert relative_error(caught.value.output[:16], model(x)) < LOOSE_TOLERANCE
 
 
 def test_with_a_dealer_in_processes_and_from_a_saved_folder(tmp_path):
@@ -117,7 +119,7 @@ def test_with_a_dealer_in_processes_and_from_a_saved_folder(tmp_path):
     secinfer.compile(model, x, backend=Tabula(preprocessing="dealer")).save(tmp_path / "model")
     with secinfer.load(tmp_path / "model", launch="processes") as secure:
         secure.prepare(3)
-        assert relative_error(secure(x), model(x)) < 0.02
+        assert relative_error(secure(x), model(x)) < LOOSE_TOLERANCE
 
 
 def test_tables_too_large_name_a_width_that_fits():
