@@ -5,7 +5,6 @@ python -m benchmarks.able [case-study auto]
 
 import math
 import statistics
-import sys
 import time
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 import secinfer
 from benchmarks import models
 from benchmarks.dash_models import dash_model, input_shape
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from secinfer import Garbled
 from secinfer.backends.garbled.residues.base import base_for
@@ -150,7 +150,7 @@ def run_model(backend: Garbled, secure: Any, x: Tensor) -> Estimate:
     return Estimate(predicted.size, *map(statistics.median, zip(*costs[1:], strict=True)))
 
 
-def auto_beside_forced() -> None:
+def auto() -> None:
     subjects = {
         "ABLE's layer": (nn.Sequential(nn.Conv2d(1, FILTERS, KERNEL), nn.ReLU()), (1, SIDE, SIDE)),
         **{name: (dash_model(name), input_shape(name)) for name in "ADF"},
@@ -181,12 +181,6 @@ def auto_beside_forced() -> None:
             )
 
 
-def main(parts: list[str]) -> None:
-    torch.manual_seed(0)
-    for part in parts:
-        {"case-study": case_study, "auto": auto_beside_forced}[part]()
-        print()
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["case-study", "auto"])
+    torch.manual_seed(0)
+    run_parts(case_study, auto)

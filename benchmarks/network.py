@@ -4,10 +4,9 @@ python -m benchmarks.network [links] [adders]
 """
 
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from unittest.mock import patch
 
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor
 
 import secinfer
 from benchmarks import models
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import timings
 from secinfer import Network, Quad, Trio
@@ -60,8 +60,11 @@ class Model:
         return [counts[link] for link in itertools.permutations(backend.servers, 2)]
 
 
-def links(model: Model) -> None:
-    table = Table()
+vgg = cache(Model)
+
+
+def links() -> None:
+    model, table = vgg(), Table()
     for kind, rotate in itertools.product((Trio, Quad), (None, False)):
         carried = model.carried(kind(rotate=rotate), LAN, 48)
         seconds, _ = model.time(kind(rotate=rotate), LAN, 48)
@@ -78,8 +81,8 @@ def links(model: Model) -> None:
         )
 
 
-def adders(model: Model) -> None:
-    table = Table()
+def adders() -> None:
+    model, table = vgg(), Table()
     for batch, adder in itertools.product((1, 64), ("ripple", "prefix", "auto")):
         seconds, run = model.time(Trio(adder=adder), WAN, batch)
         table.row(
@@ -94,6 +97,4 @@ def adders(model: Model) -> None:
 
 
 if __name__ == "__main__":
-    vgg = Model()
-    for part in sys.argv[1:] or ["links", "adders"]:
-        {"links": links, "adders": adders}[part](vgg)
+    run_parts(links, adders)

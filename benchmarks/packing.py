@@ -3,7 +3,6 @@
 python -m benchmarks.packing [layers] [together] [network]
 """
 
-import argparse
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import torch
 
 import secinfer
 from benchmarks import models
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from secinfer.backends.tabula.linear import PACKINGS, Layer, Packing, client_shares, server_shares
 from secinfer.backends.tabula.linear.kernel_grouping import KernelGrouping
@@ -162,15 +162,6 @@ def network() -> None:
         )
 
 
-def main() -> None:
-    parts = {"layers": layers, "together": together, "network": network}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=" or ".join(parts))
-    torch.manual_seed(0)
-    for name in parser.parse_args().parts or parts:
-        parts[name]()
-        print()
-
-
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    run_parts(layers, together, network)

@@ -1,7 +1,9 @@
-"""What `secure.report` costs, and its estimated times against real calls under `network=`."""
+"""What `secure.report` costs, and its estimated times against real calls under `network=`.
+
+python -m benchmarks.reports [cost] [estimates]
+"""
 
 import itertools
-import sys
 from functools import partial
 
 import torch
@@ -9,6 +11,7 @@ import torch
 import secinfer
 from benchmarks.dash_models import dash_model, input_shape
 from benchmarks.models import cifar10, kaiming, trained_resnet
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import timed, timings
 from secinfer.reports.times import LAN, WAN
@@ -62,6 +65,4 @@ def estimates() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["cost", "estimates"]:
-        {"cost": cost, "estimates": estimates}[part]()
-        print()
+    run_parts(cost, estimates)

@@ -3,14 +3,12 @@
 python -m benchmarks.tables [relu] [widths]
 """
 
-import sys
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.tabula import RELUS, phases
 from secinfer import Garbled, Tabula
@@ -86,9 +84,5 @@ def relu() -> None:
         table.row({"ReLU": name, **dict(zip(names, cells, strict=True))})
 
 
-PARTS: dict[str, Callable[[], None]] = {part.__name__: part for part in (relu, widths)}
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PARTS:
-        PARTS[name]()
-        print()
+    run_parts(relu, widths)

@@ -4,8 +4,6 @@ python -m benchmarks.tabula [speed] [accuracy] [resnet18]
 """
 
 import resource
-import sys
-from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -13,6 +11,7 @@ from torch import Tensor
 
 import secinfer
 from benchmarks import models
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale
 from secinfer import Cost, SecureModule, Tabula
@@ -116,9 +115,5 @@ def resnet18() -> None:
     )
 
 
-PARTS: dict[str, Callable[[], None]] = {part.__name__: part for part in (resnet18, speed, accuracy)}
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PARTS:
-        PARTS[name]()
-        print()
+    run_parts(resnet18, speed, accuracy)
