@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import relative_error, share_right
 from benchmarks.table import Table
 from benchmarks.timing import timed
 
@@ -22,16 +23,12 @@ def measure(
     with secure:
         assert torch.equal(secure(images[:batch]), simulated[:batch]), "the protocol differs from simulate"
 
-    def percent(classes: Tensor, wanted: Tensor) -> str:
-        return f"{(classes.argmax(1) == wanted).double().mean():.2%}"
-
-    error = (simulated - expected).norm() / (expected - expected.mean()).norm()
     return {
         "images": f"{len(images):,}",
-        "float": percent(expected, labels),
-        "secure": percent(simulated, labels),
-        "same class": percent(simulated, expected.argmax(1)),
-        "error": f"{error:.2%}",
+        "float": f"{share_right(expected, labels):.2%}",
+        "secure": f"{share_right(simulated, labels):.2%}",
+        "same class": f"{share_right(simulated, expected.argmax(1)):.2%}",
+        "error": f"{relative_error(simulated, expected):.2%}",
         "compile s": f"{compiling:.1f}",
         "simulate s": f"{simulating:.1f}",
         "plain torch s": f"{plain:.1f}",

@@ -1,10 +1,7 @@
-"""The models of Dash's Table 3 (Sander et al.), with no padding, and the MNIST data that A to D are for."""
+"""The models of Dash's Table 3 (Sander et al.), with no padding."""
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-
-from benchmarks.models import DATA
+from torch import nn
 
 R = "ReLU"
 MNIST, CIFAR10 = (1, 28, 28), (3, 32, 32)
@@ -37,9 +34,3 @@ def dash_model(name: str) -> nn.Sequential:
         else:
             model.append(nn.ReLU())
     return model
-
-
-def mnist(name: str) -> tuple[Tensor, Tensor]:
-    """Images from 0 to 1, and labels, of "train" or "test"."""
-    with np.load(DATA / "mnist" / f"{name}.npz") as arrays:
-        return torch.from_numpy(arrays["images"]).div(255)[:, None], torch.from_numpy(arrays["labels"]).long()

@@ -25,6 +25,7 @@ from torch import Tensor, nn
 import secinfer
 from benchmarks import models
 from benchmarks.hosts import Deployment
+from benchmarks.measures import megabytes
 from benchmarks.table import Table
 from benchmarks.timing import timings
 from secinfer.backends import BACKENDS
@@ -97,8 +98,8 @@ def hosts(folder: Path) -> None:
                 "namespaces": len(site.addresses),
                 "largest difference from the local run": f"{np.abs(y - expected.numpy()).max():.2g}",
                 "same class": y.argmax() == expected.argmax().item(),
-                "MB": f"{(run.offline.bytes + run.online.bytes) / 1e6:.1f}",
-                "MB locally": f"{(cost.offline.bytes + cost.online.bytes) / 1e6:.1f}",
+                "MB": f"{megabytes(run):.1f}",
+                "MB locally": f"{megabytes(cost):.1f}",
             }
         )
 
@@ -140,7 +141,7 @@ def owners(folder: Path) -> None:
                     "circuit": "prepared" if prepared else "garbled in the job",
                     "namespaces": len(site.addresses),
                     "largest difference from the local run": f"{np.abs(y - expected).max():.2g}",
-                    "MB": f"{(run.offline.bytes + run.online.bytes) / 1e6:.1f}",
+                    "MB": f"{megabytes(run):.1f}",
                 }
             )
 

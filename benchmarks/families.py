@@ -19,6 +19,7 @@ from torch.nn import functional as F
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import megabytes, relative_error
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale, timings
 from secinfer.quant.calibration import spread
@@ -136,11 +137,6 @@ def scores(model: Callable[..., Any], inputs: Inputs) -> Tensor:
     return logits[inputs["attention_mask"].bool()] if logits.ndim == 3 else logits
 
 
-def megabytes(secure: secinfer.SecureModule) -> int:
-    assert secure.last_run is not None
-    return round((secure.last_run.offline.bytes + secure.last_run.online.bytes) / 1e6)
-
-
 def accuracy(case: Case, most_inputs: int) -> dict[str, object]:
     began = time.process_time()
     with secinfer.compile(case.model, case.calibration) as secure:
@@ -173,7 +169,7 @@ def accuracy(case: Case, most_inputs: int) -> dict[str, object]:
             "accuracy (float)": "{:.2%} ({:.2%})".format(*right) if right else "",
             "out of range": refused,
             "equal to simulate": f"{equal} of {len(samples)}",
-            "MB an input": megabytes(secure),
+            "MB an input": round(megabytes(secure.last_run)),
             "core-seconds to compile": round(compiling),
         }
 
@@ -189,9 +185,9 @@ def bert_layer() -> dict[str, object]:
         peer = SPU_SECONDS * peer_scale()
         return {
             "model": "BERT layer",
-            "error": f"{float((y - expected).norm()) / spread(expected):.2%}",
+            "error": f"{relative_error(y, expected):.2%}",
             "ms": round(seconds * 1e3),
-            "MB": megabytes(secure),
+            "MB": round(megabytes(secure.last_run)),
             "rounds": secure.last_run.online.rounds,
             "SPU ABY3's ms, scaled": round(peer * 1e3),
             "its MB": SPU_MEGABYTES,

@@ -3,7 +3,6 @@
 python -m benchmarks.garbled [A D F ResNet-32 ResNet-18]
 """
 
-import resource
 import statistics
 import sys
 import time
@@ -14,6 +13,7 @@ import torch
 import secinfer
 from benchmarks import models
 from benchmarks.dash_models import dash_model, input_shape
+from benchmarks.measures import peak_bytes
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale, timings
 
@@ -79,7 +79,7 @@ def prepared_row(name: str, scale: float, backend: secinfer.Garbled | None = Non
 
 def streamed_row(name: str) -> dict[str, object]:
     if name == "ResNet-18":
-        model, data = models.trained_resnet18(), models.photos()[::15].clone()
+        model, data = models.trained_resnet18(), models.photos(every=15)
     else:
         model, data = models.trained_resnet(32), models.cifar10("train_2000")[0]
     x, outputs = data[64:65], []
@@ -92,7 +92,7 @@ def streamed_row(name: str) -> dict[str, object]:
         "seconds": f"{seconds:.2f}",
         "tables GB": f"{secure.last_run.offline.bytes / 1e9:.1f}",
         "online MB": f"{secure.last_run.online.bytes / 1e6:.2f}",
-        "peak GB of the process": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f}",
+        "peak GB of the process": f"{peak_bytes() / 1e9:.1f}",
     }
 
 

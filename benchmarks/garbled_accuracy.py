@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 import secinfer
 from benchmarks import models
-from benchmarks.dash_models import dash_model, mnist
+from benchmarks.dash_models import dash_model
+from benchmarks.measures import share_right
 from benchmarks.table import Table
 from secinfer.quant.schemes import Quantization
 
@@ -47,11 +48,7 @@ def garbled_accuracy(
         assert torch.equal(secure(images[:garbled]), simulated[:garbled]), (
             "the protocol differs from simulate"
         )
-    return _accuracy(simulated, labels)
-
-
-def _accuracy(scores: Tensor, labels: Tensor) -> float:
-    return 100 * (scores.argmax(1) == labels).double().mean().item()
+    return 100 * share_right(simulated, labels)
 
 
 def main(names: list[str]) -> None:
@@ -62,11 +59,11 @@ def main(names: list[str]) -> None:
             model, fixed, garbled = models.trained_resnet(32), secinfer.ScaleQuant(bits=5), 4
             calibration, test = models.cifar10("train_2000")[0][:256], models.cifar10("test")
         else:
-            images, labels = mnist("train")
+            images, labels = models.mnist("train")
             model, fixed, garbled = train(name, images, labels), secinfer.SimpleQuant(alpha=ALPHA), 100
-            calibration, test = images[:256], mnist("test")
+            calibration, test = images[:256], models.mnist("test")
         with torch.no_grad():
-            plain = _accuracy(torch.cat([model(part) for part in test[0].split(100)]), test[1])
+            plain = 100 * share_right(torch.cat([model(part) for part in test[0].split(100)]), test[1])
         first, second = (
             garbled_accuracy(model, quant, calibration, test, garbled)
             for quant in (fixed, secinfer.ScaleQuant())

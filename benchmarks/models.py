@@ -118,6 +118,12 @@ def cifar10(name: str) -> tuple[Tensor, Tensor]:
         return _normalise(arrays["images"]), torch.from_numpy(arrays["labels"]).long()
 
 
+def mnist(name: str) -> tuple[Tensor, Tensor]:
+    """Images from 0 to 1, and labels, of "train" or "test"."""
+    with np.load(DATA / "mnist" / f"{name}.npz") as arrays:
+        return torch.from_numpy(arrays["images"]).div(255)[:, None], torch.from_numpy(arrays["labels"]).long()
+
+
 def photos(every: int = 1) -> Tensor:
     """1,000 photographs at 224x224, one of each ImageNet class, or evenly spaced ones of them."""
     from PIL import Image

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import megabytes
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale, timings
 
@@ -61,13 +62,13 @@ CASES = {
         [Peer(*SPU, 1, 2.68, 69)],
     ),
     "ResNet-18": Case(
-        models.trained_resnet18, lambda: models.photos()[::15], "threads", [Peer(*SPU, 1, 17.1, 802)]
+        models.trained_resnet18, partial(models.photos, every=15), "threads", [Peer(*SPU, 1, 17.1, 802)]
     ),
 }
 
 
 def largest_party() -> str:
-    """The peak resident memory of the spawned servers, where Linux reports it."""
+    """The peak resident memory of the spawned servers."""
     peaks = [
         int(line.split()[1])
         for child in psutil.Process().children()
@@ -100,7 +101,7 @@ def main(arguments: list[str]) -> None:
                         "batch": peer.batch,
                         "launch": case.launch,
                         "ms": round(seconds * 1e3),
-                        "MB": round((run.offline.bytes + run.online.bytes) / 1e6, 1),
+                        "MB": round(megabytes(run), 1),
                         "rounds": run.online.rounds,
                         "MB a server": largest_party(),
                         "peer": peer.name,

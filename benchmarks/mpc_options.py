@@ -11,6 +11,7 @@ from torch import Tensor
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import share_right
 from benchmarks.table import Table
 from secinfer.backends.mpc.backend import MpcBackend
 from secinfer.module import SecureModule
@@ -27,8 +28,8 @@ def compiled(backend: MpcBackend) -> SecureModule:
 def accuracy(key_bits: int | None) -> str:
     """From `simulate`. No other option changes the plan."""
     images, labels = models.cifar10("test")
-    classes = compiled(secinfer.Trio(key_bits=key_bits)).simulate(images).argmax(1)
-    return f"{(classes == labels).double().mean():.2%}"
+    scores = compiled(secinfer.Trio(key_bits=key_bits)).simulate(images)
+    return f"{share_right(scores, labels):.2%}"
 
 
 def measure(secure: SecureModule, x: Tensor, *, prepared: bool) -> dict[str, object]:

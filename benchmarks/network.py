@@ -14,6 +14,7 @@ from torch import Tensor
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import megabytes
 from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import timings
@@ -90,7 +91,7 @@ def adders() -> None:
                 "batch": batch,
                 "adder": adder,
                 "seconds": round(seconds, 2),
-                "MB": round((run.offline.bytes + run.online.bytes) / 1e6, 1),
+                "MB": round(megabytes(run), 1),
                 "rounds": run.online.rounds,
             }
         )

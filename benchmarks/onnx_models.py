@@ -20,10 +20,10 @@ from torch.utils._pytree import tree_leaves
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import relative_error, share_right
 from benchmarks.onnx_cases import Case, cases
 from benchmarks.table import Table
 from secinfer.frontend.onnx import read_onnx
-from secinfer.quant.calibration import spread
 
 TOLERANCE = 0.02
 CALIBRATION = 256
@@ -33,12 +33,9 @@ Data = tuple[Tensor, Tensor, Tensor | None]  # calibration, inputs and labels
 
 
 def mnist(*shape: int, gain: float = 1, offset: float = 0) -> Data:
-    parts = []
-    for name, count in (("train", CALIBRATION), ("test", None)):
-        with np.load(models.DATA / "mnist" / f"{name}.npz") as arrays:
-            images, labels = (torch.from_numpy(arrays[key][:count]) for key in ("images", "labels"))
-        parts.append(images.reshape(-1, *shape) / 255 * gain + offset)
-    return parts[0], parts[1], labels
+    (train, _), (test, labels) = models.mnist("train"), models.mnist("test")
+    calibration, inputs = (x.reshape(-1, *shape) * gain + offset for x in (train[:CALIBRATION], test))
+    return calibration, inputs, labels
 
 
 def noise(*shape: int) -> Data:
@@ -67,12 +64,6 @@ def runtime_outputs(path: Path, x: Tensor) -> Tensor:
     return torch.tensor(np.array([list(row.values()) if isinstance(row, dict) else row for row in rows]))
 
 
-def error(actual: Tensor, expected: Tensor) -> float:
-    """As `tolerance` measures it."""
-    distance = torch.dist(actual.double(), expected.double())
-    return float(distance / spread(expected.double())) if distance else 0.0
-
-
 def compare_file(name: str, count: int) -> dict[str, object]:
     path = models.DATA / "onnx" / f"{name}.onnx"
     calibration, x, labels = FILES[name]()
@@ -81,15 +72,14 @@ def compare_file(name: str, count: int) -> dict[str, object]:
         actual = torch.cat([tree_leaves(secure.simulate(part))[-1] for part in x.split(500)])
         same = torch.equal(tree_leaves(secure(x[:SECURE_SAMPLES]))[-1], actual[:SECURE_SAMPLES])
     accuracies = [
-        "" if labels is None else f"{(y.argmax(1) == labels[:count]).float().mean():.2%}"
-        for y in (expected, actual)
+        "" if labels is None else f"{share_right(y, labels[:count]):.2%}" for y in (expected, actual)
     ]
     return {
         "file": name,
         "inputs": len(x),
         "onnxruntime": accuracies[0],
         "secinfer": accuracies[1],
-        "error": f"{error(actual, expected):.4f}",
+        "error": f"{relative_error(actual, expected):.4f}",
         "protocol equals simulate": same,
     }
 
@@ -109,7 +99,7 @@ def run_case(case: Case, folder: Path) -> float:
         )
         axis = options.get("axis", 0)
         pairs = [tuple(x.gather(axis, at if at.ndim == x.ndim else at.unsqueeze(axis)) for at in pairs[0])]
-    return max(error(*pair) for pair in pairs)
+    return max(relative_error(*pair) for pair in pairs)
 
 
 def sweep(operators: list[str]) -> None:

@@ -13,6 +13,7 @@ import torch
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import relative_error
 from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from secinfer.backends.tabula.linear import PACKINGS, Layer, Packing, client_shares, server_shares
@@ -150,13 +151,12 @@ def network() -> None:
         with secinfer.compile(model, calibration, backend=secinfer.Tabula(packing=packing)) as secure:
             cost = secure.prepare(1)
             result, expected = secure(image), model(image).detach()
-        error = (result - expected).norm() / (expected - expected.mean()).norm()
         table.row(
             {
                 "ResNet-20": packing,
                 "offline s": f"{cost.seconds:.2f}",
                 "offline MB": round(cost.bytes / 1e6),
-                "error against float": f"{error:.1%}",
+                "error against float": f"{relative_error(result, expected):.1%}",
                 "same class": "yes" if result.argmax() == expected.argmax() else "no",
             }
         )

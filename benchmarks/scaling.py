@@ -3,11 +3,11 @@
 python -m benchmarks.scaling
 """
 
-import resource
 from functools import partial
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import peak_bytes
 from benchmarks.table import Table
 from benchmarks.timing import timings
 
@@ -19,7 +19,7 @@ def main() -> None:
         last = None
         for batch in (2, 20, 200, 2000):
             seconds = min(timings(partial(secure, images[:batch]), 5 if batch < 2000 else 1))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+            peak = peak_bytes() / 1e6
             ratio = f"{seconds / last:.1f}x" if last else ""
             table.row(
                 {"batch": batch, "s": f"{seconds:.3f}", "against the last": ratio, "peak MB": round(peak)}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import relative_error, share_right
 from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.tabula import RELUS, phases
@@ -24,7 +25,7 @@ def widths() -> None:
     images, labels = (x[:IMAGES] for x in models.cifar10("test"))
     with torch.no_grad():
         expected = model(images)
-    print(f"Float gets {(expected.argmax(1) == labels).double().mean():.1%} of {IMAGES:,} test images.\n")
+    print(f"Float gets {share_right(expected, labels):.1%} of {IMAGES:,} test images.\n")
     for bits in range(4, 13):
         row: dict[str, object] = {"bits": bits}
         for kind in ("sign", "value"):
@@ -37,7 +38,7 @@ def widths() -> None:
             right = y.argmax(1) == labels
             right[flagged] = False
             row[f"{kind}: accuracy"] = f"{right.double().mean():.1%}"
-            row[f"{kind}: error"] = f"{(y - expected).norm() / (expected - expected.mean()).norm():.1%}"
+            row[f"{kind}: error"] = f"{relative_error(y, expected):.1%}"
             row[f"{kind}: B a ReLU"] = (
                 f"{max(backend.prepared_bytes(secure.latest_plan()[1].plan).values()) / RELUS:,.0f}"
             )

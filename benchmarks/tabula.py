@@ -3,7 +3,6 @@
 python -m benchmarks.tabula [speed] [accuracy] [resnet18]
 """
 
-import resource
 from typing import Literal
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 import secinfer
 from benchmarks import models
+from benchmarks.measures import peak_bytes, relative_error, share_right
 from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import peer_scale
@@ -40,10 +40,9 @@ def phases(secure: SecureModule, x: Tensor, repeats: int) -> tuple[Cost, Cost]:
 
 
 def agreement(y: Tensor, expected: Tensor) -> dict[str, str]:
-    error = (y - expected).norm() / (expected - expected.mean()).norm()
     return {
-        "same class": f"{(y.argmax(1) == expected.argmax(1)).double().mean():.2%}",
-        "error": f"{error:.2%}",
+        "same class": f"{share_right(y, expected.argmax(1)):.2%}",
+        "error": f"{relative_error(y, expected):.2%}",
     }
 
 
@@ -86,8 +85,7 @@ def accuracy() -> None:
         resnet32(Tabula()).simulate(images),
     )
     right = {
-        name: f"{(y.argmax(1) == labels).double().mean():.2%}"
-        for name, y in (("float", expected), ("secure", simulated))
+        name: f"{share_right(y, labels):.2%}" for name, y in (("float", expected), ("secure", simulated))
     }
     Table().row(
         {"model": "ResNet-32", "images": f"{len(images):,}", **right, **agreement(simulated, expected)}
@@ -97,7 +95,7 @@ def accuracy() -> None:
 @torch.no_grad()
 def resnet18() -> None:
     """One streamed call. The peak is the whole process's, so this comes first, or alone."""
-    model, photos = models.trained_resnet18(), models.photos()[::15].clone()
+    model, photos = models.trained_resnet18(), models.photos(every=15)
     with secinfer.compile(model, photos[:32], backend="tabula") as secure:
         y, run = secure(photos[64:65]), secure.last_run
     assert run is not None
@@ -109,7 +107,7 @@ def resnet18() -> None:
             "online s": f"{run.online.seconds:.2f}",
             "online MB": f"{run.online.bytes / 1e6:.1f}",
             "online rounds": run.online.rounds,
-            "peak GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f}",
+            "peak GB": f"{peak_bytes() / 1e9:.1f}",
             **agreement(y, model(photos[64:65])),
         }
     )
