@@ -42,14 +42,10 @@ def test_the_byte_layout_is_seals():
     generator = seal.KeyGenerator(context)
     plaintext = serial.to_plaintext(context, torch.tensor([5, 0, 10]))
     assert plaintext.to_string() == "Ax^2 + 5"
-    serial.from_plaintext(seal.Plaintext("3x^1 + 7"), read := empty())
-    assert read[:3].tolist() == [7, 3, 0]
 
     ciphertext = seal.Encryptor(context, generator.secret_key()).encrypt_symmetric(plaintext)
-    for level in (2, 1):
-        serial.from_ciphertext(ciphertext, parts := empty(2, level))
-        assert serial.to_ciphertext(context, parts).to_string() == ciphertext.to_string()
-        seal.Evaluator(context).mod_switch_to_inplace(ciphertext, context.last_parms_id())
+    serial.from_ciphertext(ciphertext, parts := empty(2, 2))
+    assert serial.to_ciphertext(context, parts).to_string() == ciphertext.to_string()
 
     serial.from_secret_key(generator.secret_key(), key := empty(3))
     assert serial.to_secret_key(context, key).to_string() == generator.secret_key().to_string()
@@ -73,9 +69,25 @@ def test_the_transform_is_seals():
 
 def test_the_slots_are_seals():
     plaintext = seal.BatchEncoder(seal_context(SCHEME)).encode(VALUES[0].numpy().astype(np.uint64))
-    serial.from_plaintext(plaintext, theirs := empty())
-    assert torch.equal(slots.encode(VALUES, PRIME)[0], theirs)
-    assert torch.equal(slots.decode(theirs[None], PRIME), VALUES)
+    ours = slots.encode(VALUES, PRIME)
+    assert serial.to_plaintext(seal_context(SCHEME), ours[0]).to_string() == plaintext.to_string()
+    assert torch.equal(slots.decode(ours, PRIME), VALUES)
+
+
+@pytest.mark.parametrize("modulus", [2, PRIME, 1 << 26, *find_primes((59,)), 1 << 59])
+def test_decryption_is_seals_under_the_largest_flood(modulus):
+    owner, evaluator = parties(SCHEME)
+    bits, everywhere = (modulus - 1).bit_length(), torch.arange(DEGREE)
+    reply, plain = Reply(SCHEME, bits, SCHEME.bits - bits - 2), (VALUES * 0x123456789ABC) % modulus
+    plain[0, :3] = torch.tensor([0, 1, modulus - 1])
+    ciphertext, context = evaluator.read(owner.encrypt(plain, modulus)), seal_context(SCHEME, modulus)
+    decryptor = seal.Decryptor(context, serial.to_secret_key(context, owner._secret))
+    theirs = decryptor.decrypt(
+        serial.to_ciphertext(context, evaluator.transform(ciphertext, inverse=True)[:, 0])
+    )
+    words = evaluator.conceal(ciphertext, everywhere, empty(1), modulus, reply)
+    assert torch.equal(ours := owner.decrypt(words, everywhere, modulus, reply), plain)
+    assert serial.to_plaintext(context, ours[0, : theirs.coeff_count()]).to_string() == theirs.to_string()
 
 
 def test_integers_are_joined_from_their_residues():

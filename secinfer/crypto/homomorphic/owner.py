@@ -1,4 +1,7 @@
-"""The client's side: SEAL makes the keys, encrypts and decrypts."""
+"""The client's side: SEAL makes the keys and encrypts.
+
+Decryption is native: it rounds only the coefficients that came back, in constant time, and without the GIL.
+"""
 
 from collections.abc import Sequence
 
@@ -48,13 +51,18 @@ class KeyOwner:
 
     def decrypt(self, words: Tensor, positions: Tensor, modulus: int, reply: Reply) -> Tensor:
         """The coefficients at `positions`, from `Evaluator.conceal`'s [count, words] or any others."""
-        context, primes = seal_context(self._scheme, modulus), self._scheme.primes[: reply.level]
-        decryptor = seal.Decryptor(context, serial.to_secret_key(context, self._secret))
+        primes = self._scheme.primes[: reply.level]
         c0, c1 = (part.contiguous() for part in words.split(list(reply.words(len(positions))), dim=1))
-        ciphertexts = torch.zeros(2, len(words), len(primes), DEGREE, dtype=torch.int64)
-        ciphertexts[0, :, :, positions] = polynomials.switch_up(c0, primes, reply.c0_bits, len(positions))
-        ciphertexts[1] = polynomials.switch_up(c1, primes, reply.c1_bits, DEGREE)
-        plaintexts = torch.zeros(len(words), DEGREE, dtype=torch.int64)
-        for parts, into in zip(ciphertexts.unbind(1), plaintexts, strict=True):
-            serial.from_plaintext(decryptor.decrypt(serial.to_ciphertext(context, parts)), into)
-        return plaintexts.index_select(1, positions)
+        c1 = polynomials.transform(polynomials.switch_up(c1, primes, reply.c1_bits, DEGREE), primes)
+        product = polynomials.multiply_add(c1, self._secret[: reply.level], torch.zeros_like(c1), primes)
+        phases = polynomials.transform(product, primes, inverse=True).index_select(2, positions)
+        phases += polynomials.switch_up(c0, primes, reply.c0_bits, len(positions))
+        return _nearest(polynomials.switch_down(phases, primes, 64), modulus)
+
+
+def _nearest(fractions: Tensor, modulus: int) -> Tensor:
+    """round(fractions modulus / 2^64), modulo an odd number or a power of two."""
+    if modulus % 2:
+        return polynomials.switch_up(fractions, [modulus], 64, fractions.shape[1])[:, 0]
+    shift = 65 - modulus.bit_length()
+    return fractions.add_(1 << shift - 1).bitwise_right_shift_(shift).bitwise_and_(modulus - 1)

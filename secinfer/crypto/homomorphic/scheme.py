@@ -85,7 +85,7 @@ class Reply:
     """How results modulo t <= 2^plain_bits are flooded and sent back.
 
     Decryption is right below half of q/t. The flood takes 1/4 of that unit, the switch of c0 1/16, the
-    switch of c1 1/8, and the return to SEAL's primes 1/32.
+    switch of c1 1/8, the return to SEAL's primes 1/32, and decryption's 64-bit fractions 1/64.
     """
 
     scheme: Scheme

@@ -59,18 +59,10 @@ def to_plaintext(context: seal.SEALContext, coefficients: Tensor) -> seal.Plaint
     return plaintext
 
 
-def from_plaintext(plaintext: seal.Plaintext, into: Tensor) -> None:
-    """SEAL leaves out zeros at the top, so `into` must start as zeros."""
-    _copy(plaintext.to_bytes(), _PLAINTEXT_HEAD, into[: plaintext.coeff_count()])
-
-
 def to_ciphertext(context: seal.SEALContext, parts: Tensor) -> seal.Ciphertext:
-    """From coefficients [2, primes, DEGREE], modulo that many of the context's first primes."""
-    level = context.first_context_data()
-    while len(level.parms().coeff_modulus()) > parts.shape[1]:
-        level = level.next_context_data()
+    """From coefficients [2, primes, DEGREE]."""
     ciphertext = seal.Ciphertext()
-    ciphertext.load_bytes(context, b"".join(_ciphertext(level.parms_id(), parts[0], parts[1], False)))
+    ciphertext.load_bytes(context, b"".join(_ciphertext(context.first_parms_id(), parts[0], parts[1], False)))
     return ciphertext
 
 

@@ -24,7 +24,7 @@ MOST_SUMS = 16
 """The results that it makes at once, unless one output has more rows."""
 
 # Seconds for one polynomial modulo one prime, as profiled on a Zen 3 core.
-ENCRYPT, CONCEAL, DECRYPT, TRANSFORM, PRODUCT = 1.3e-3, 0.4e-3, 0.65e-3, 0.045e-3, 0.025e-3
+ENCRYPT, CONCEAL, DECRYPT, TRANSFORM, PRODUCT = 1.3e-3, 0.4e-3, 0.2e-3, 0.045e-3, 0.025e-3
 
 
 @dataclass(frozen=True)
