@@ -1,8 +1,6 @@
-// Oblivious transfer extension (SoftSpoken: Roy, ePrint 2022/192), and the hash that turns keys into pads.
-#include <tuple>
-
+// Oblivious transfer extension (SoftSpoken: Roy, ePrint 2022/192).
 #include "kernels/bits.h"
-#include "ops/tensors.h"
+#include "ops/offset.h"
 
 namespace secinfer {
 namespace {
@@ -76,12 +74,6 @@ void extend_tile(const Extension& job, Span blocks) {
   }
 }
 
-const uint64_t* read_offset(const Tensor& offset) {
-  check_dense(offset, ScalarType::Long, "offset");
-  STD_TORCH_CHECK(offset.numel() == 2, "an offset has two words");
-  return static_cast<const uint64_t*>(offset.data_ptr());
-}
-
 Tensor extend(const Tensor& leaves, int64_t nonce, const uint64_t* offset, const uint8_t* choices,
               const Tensor& corrections, const std::optional<Tensor>& rows) {
   check_dense(leaves, ScalarType::Byte, "leaves");
@@ -127,66 +119,6 @@ Tensor offer_keys(const Tensor& leaves, int64_t nonce, const Tensor& offset, con
   return extend(leaves, nonce, read_offset(offset), nullptr, corrections, rows);
 }
 
-// ---- H(x, t) = AES(AES(x) ^ t) ^ AES(x) (Guo, Katz, Wang and Yu, ePrint 2019/074) ----
-
-struct Hashing {
-  const uint8_t *keys, *round_keys;
-  Block offset;
-  int64_t pad_bytes;
-  uint8_t* pads;
-};
-
-constexpr int kHashedKeys = 8 * kEncryptedBlocks;
-
-template <int kBytes>
-void store_pads(const Block* inner, const Block* outer, int64_t count, int64_t stride, uint8_t* out) {
-  for (int64_t i = 0; i < count; ++i) {
-    const Block pad = inner[i] ^ outer[i];
-    std::memcpy(out + i * stride, &pad, kBytes);
-  }
-}
-
-void hash_tile(const Hashing& job, int64_t first, int64_t count) {
-  const auto encrypt = instruction_set().crypto.encrypt;
-  const int64_t padded = divide_up(count, kEncryptedBlocks) * kEncryptedBlocks;
-  Block inner[kHashedKeys] = {}, outer[kHashedKeys];
-  for (int64_t i = 0; i < count; ++i)
-    inner[i] = load<Block>(job.keys + (first + i) * kBlockBytes) ^ job.offset;
-  encrypt(job.round_keys, inner, padded);
-  for (int64_t done = 0; done < job.pad_bytes; done += kBlockBytes) {
-    Block tweak{static_cast<uint64_t>(first * job.pad_bytes + done), 0};
-    const Block step{static_cast<uint64_t>(job.pad_bytes), 0};
-    for (int64_t i = 0; i < padded; ++i, tweak += step) outer[i] = inner[i] ^ tweak;
-    encrypt(job.round_keys, outer, padded);
-    const int64_t left = job.pad_bytes - done;
-    const auto put = left == 4    ? store_pads<4>
-                     : left == 8  ? store_pads<8>
-                     : left == 12 ? store_pads<12>
-                                  : store_pads<kBlockBytes>;
-    put(inner, outer, count, job.pad_bytes, job.pads + first * job.pad_bytes + done);
-  }
-}
-
-Tensor hash_keys(const Tensor& keys, const std::optional<Tensor>& offset, const Tensor& round_keys,
-                 int64_t pad_bytes) {
-  check_dense(keys, ScalarType::Long, "keys");
-  check_round_keys(round_keys);
-  STD_TORCH_CHECK(keys.dim() == 2 && keys.size(1) == 2, "keys must be rows of two words");
-  STD_TORCH_CHECK(pad_bytes > 0 && pad_bytes % 4 == 0, "a pad must be whole 32-bit words");
-  const int64_t count = keys.size(0);
-  Tensor pads = allocate({count, pad_bytes}, ScalarType::Byte);
-  const Hashing job{static_cast<const uint8_t*>(keys.data_ptr()),
-                    static_cast<const uint8_t*>(round_keys.data_ptr()),
-                    offset ? load<Block>(read_offset(*offset)) : Block{}, pad_bytes,
-                    static_cast<uint8_t*>(pads.data_ptr())};
-  in_parallel(divide_up(count, kHashedKeys), kHashedKeys * (8 + pad_bytes / 2), [&](Span tiles) {
-    for (int64_t first = tiles.begin * kHashedKeys; first < tiles.end * kHashedKeys; first += kHashedKeys) {
-      hash_tile(job, first, std::min<int64_t>(kHashedKeys, count - first));
-    }
-  });
-  return pads;
-}
-
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(secinfer, m) {
@@ -195,13 +127,11 @@ STABLE_TORCH_LIBRARY_FRAGMENT(secinfer, m) {
       "Tensor");
   m.def(
       "offer_keys(Tensor leaves, int nonce, Tensor offset, Tensor corrections, Tensor(a!)? rows) -> Tensor");
-  m.def("hash_keys(Tensor keys, Tensor? offset, Tensor round_keys, int pad_bytes) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(secinfer, CPU, m) {
   m.impl("choose_keys", TORCH_BOX(&choose_keys));
   m.impl("offer_keys", TORCH_BOX(&offer_keys));
-  m.impl("hash_keys", TORCH_BOX(&hash_keys));
 }
 
 }  // namespace secinfer

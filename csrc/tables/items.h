@@ -50,22 +50,32 @@ struct PackJob {
   }
 };
 
+// Reads a message. Above its `bits`, a value has those of the next ones.
 template <class Word>
-struct AddPackedJob {
-  const Word* words;
-  const uint32_t* packed;
-  Word* sums;
+struct Packed {
+  const uint32_t* words;
   int64_t last_word;
   int bits;
 
-  SECINFER_INLINE uint64_t word(int64_t at) const { return packed[at < last_word ? at : last_word]; }
+  SECINFER_INLINE uint64_t word(int64_t at) const { return words[at < last_word ? at : last_word]; }
 
-  SECINFER_INLINE void operator()(int64_t i) const {
+  SECINFER_INLINE Word operator[](int64_t i) const {
     const int64_t at = i * bits >> 5;
     const int skipped = static_cast<int>(i * bits & 31);
-    uint64_t value = (word(at) | word(at + 1) << 32) >> skipped;
+    uint64_t value = (words[at] | word(at + 1) << 32) >> skipped;
     if (sizeof(Word) > 4) value |= word(at + 2) << 32 << (32 - skipped);
-    sums[i] = (words[i] + static_cast<Word>(value)) & lowest_bits<Word>(bits);
+    return static_cast<Word>(value);
+  }
+};
+
+template <class Word>
+struct AddPackedJob {
+  const Word* words;
+  Packed<Word> packed;
+  Word* sums;
+
+  SECINFER_INLINE void operator()(int64_t i) const {
+    sums[i] = (words[i] + packed[i]) & lowest_bits<Word>(packed.bits);
   }
 };
 
@@ -102,6 +112,28 @@ struct ReadTableJob {
 SECINFER_INLINE int64_t words_of_table(int bits) {
   return bits > 5 ? int64_t{1} << (bits - 5) : 1;
 }
+
+// With a new top bit a of the mask, the table t becomes a | t where e's top bit is clear, and a & t where it
+// is set. `crossed` is a share of each party's a times the other's t.
+struct DoubleTableJob {
+  const uint32_t *tables, *crossed, *top_bits;
+  uint32_t* doubled;
+  int bits;
+
+  SECINFER_INLINE void operator()(int64_t i) const {
+    const int64_t words = words_of_table(bits);
+    const uint32_t top = 0 - (top_bits[i] & 1);
+    for (int64_t at = i * words; at < (i + 1) * words; ++at) {
+      const uint32_t upper = crossed[at] ^ (tables[at] & top), lower = tables[at] ^ upper ^ top;
+      if (bits < 5) {
+        doubled[at] = (lower & lowest_bits<uint32_t>(1 << bits)) | upper << (1 << bits);
+      } else {
+        doubled[at + i * words] = lower;
+        doubled[at + (i + 1) * words] = upper;
+      }
+    }
+  }
+};
 
 // Compares bits [low, low + bits) of an opened value with its mask's, in digits that have a table each.
 template <class Word>

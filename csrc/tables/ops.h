@@ -30,9 +30,8 @@ class TableOps {
       const int width = within(bits, 1, 8 * sizeof word);
       const int64_t length = divide_up(words.numel() * width, 32);
       Tensor sums = on.alike();
-      on.runner.run(AddPackedJob<Word>{on.each(words), on.message(packed, length), write<Word>(sums),
-                                       length - 1, width},
-                    words.numel(), 4);
+      const Packed<Word> message{on.message(packed, length), length - 1, width};
+      on.runner.run(AddPackedJob<Word>{on.each(words), message, write<Word>(sums)}, words.numel(), 4);
       return sums;
     });
   }
@@ -59,6 +58,19 @@ class TableOps {
                                        write<Word>(entries), functions, width},
                     count, 20 * functions);
       return entries;
+    });
+  }
+
+  static Tensor double_table(const Tensor& tables, const Tensor& crossed, const Tensor& top_bits,
+                             int64_t bits) {
+    return in_ring(top_bits, [&](const auto& on, auto /*word*/) {
+      const int width = within(bits, 0, kLongestTable - 1);
+      const int64_t count = top_bits.numel(), words = words_of_table(width);
+      Tensor doubled = on.runner.allocate({count, words_of_table(width + 1)}, ScalarType::Int);
+      on.runner.run(DoubleTableJob{on.bits(tables, count * words), on.bits(crossed, count * words),
+                                   on.bits(top_bits, count), write<uint32_t>(doubled), width},
+                    count, 4 * words);
+      return doubled;
     });
   }
 

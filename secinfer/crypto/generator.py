@@ -31,7 +31,9 @@ class Generator:
 
     def uniform(self, shape: Sequence[int], ring: torch.dtype) -> Tensor:
         size = math.prod(shape) * ring.itemsize
-        return aes.keystream(self.round_keys, self.nonce(), size).view(ring).view(*shape)
+        stream = aes.keystream(self.round_keys, self.nonce(), size)
+        words = stream if ring is torch.uint8 else stream.view(ring)
+        return words if len(shape) == 1 else words.view(*shape)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A generator cannot be copied: the copy would repeat its masks.")

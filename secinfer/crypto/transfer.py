@@ -21,7 +21,7 @@ from secinfer.crypto.parameters import BASE_TRANSFERS, CHECK_TRANSFERS, LABEL_BY
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
 from secinfer.ops import aes
-from secinfer.ops.transfer import choose_keys, hash_keys, offer_keys
+from secinfer.ops.transfer import choose_keys, hash_keys, offer_keys, offer_words, take_words
 
 _DEPTH = 4
 
@@ -49,9 +49,9 @@ class _Side:
     _leaves: Tensor  # each leaf's round keys
     _common: Generator  # known to both sides
 
-    def _hash_key(self) -> Tensor:
+    def _hash_key(self) -> tuple[Tensor, int]:
         """A guess at the offset can be tested against all pads under one key, so each call has its own."""
-        return aes.expand_key(self._common.uniform((SEED_BYTES,), torch.uint8))
+        return self._common.round_keys, self._common.nonce()
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Sender(_Side):
     ) -> Self:
         """Meet `Receiver.start`. Given transfers in the `reverse` direction, the curve is not needed."""
         offset, common = fresh_seed(), fresh_seed()
-        bits = torch.from_numpy(np.unpackbits(offset.numpy(), bitorder="little"))
+        bits = _bits(offset)
         if reverse:
             seeds = reverse.pads(reverse.keys(bits ^ 1), SEED_BYTES, torch.uint8)
         else:
@@ -99,15 +99,19 @@ class Sender(_Side):
     def pads(self, keys: Tensor, size: int, ring: torch.dtype) -> tuple[Tensor, Tensor]:
         """Fresh [transfers, size] pads for the choices 0 and 1. The same keys may give any number."""
         key, pad_bytes = self._hash_key(), size * ring.itemsize
-        zeros, ones = (hash_keys(keys, offset, key, pad_bytes).view(ring) for offset in (None, self._offset))
+        zeros, ones = (hash_keys(keys, offset, *key, pad_bytes).view(ring) for offset in (None, self._offset))
         return zeros, ones
+
+    def offer(self, keys: Tensor, words: Tensor, width: int, *, xor: bool = False) -> tuple[Tensor, Tensor]:
+        """Shares modulo 2^width of each choice times its words, and the message for `Receiver.take`."""
+        return offer_words(keys, self._offset, *self._hash_key(), words, width, xor)
 
     def _check(self, rows: Tensor) -> None:
         """Every row must show the same choices, under a hash that is drawn once they are fixed."""
         challenge = fresh_seed()
         self._links.send(self._peer, challenge, offline=True)
         answer = self._links.receive(self._peer, (BASE_TRANSFERS + 1,), torch.int64)
-        bits = (self._offset[:, None] >> torch.arange(64) & 1).flatten()
+        bits = _bits(self._offset.view(torch.uint8)).long()
         # The verdict stands for good, or a second try would test another guess at the offset.
         self._cheated |= bool((_digests(rows, challenge) ^ answer[:-1] ^ bits * answer[-1]).count_nonzero())
         if self._cheated:
@@ -153,7 +157,14 @@ class Receiver(_Side):
 
     def pads(self, keys: Tensor, size: int, ring: torch.dtype) -> Tensor:
         """The chosen one of each two in `Sender.pads`."""
-        return hash_keys(keys, None, self._hash_key(), size * ring.itemsize).view(ring)
+        return hash_keys(keys, None, *self._hash_key(), size * ring.itemsize).view(ring)
+
+    def take(
+        self, keys: Tensor, choices: Tensor, message: Tensor, shares: Tensor, width: int, *, xor: bool = False
+    ) -> Tensor:
+        """Add the other shares of a `Sender.offer` to those, in place."""
+        take_words(keys, choices, *self._hash_key(), message, shares, width, xor)
+        return shares
 
 
 def _seal_trees(links: Links, peer: str, seeds: Tensor) -> Tensor:
@@ -185,6 +196,11 @@ def _leaf_pads(seeds: Tensor) -> Tensor:
 
 def _expand(leaves: Tensor) -> Tensor:
     return torch.stack([aes.expand_key(leaf) for leaf in leaves.reshape(-1, SEED_BYTES)])
+
+
+def _bits(secret: Tensor) -> Tensor:
+    """Of bytes, lowest first. NumPy's `unpackbits` would look each byte up in a table."""
+    return (secret[:, None] >> torch.arange(8, dtype=torch.uint8) & 1).flatten()
 
 
 def _pack(choices: Tensor) -> Tensor:

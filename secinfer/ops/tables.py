@@ -1,4 +1,4 @@
-"""Tabula's online kernels. csrc/tables/items.h has the formulas.
+"""Tabula's kernels. csrc/tables/items.h has the formulas.
 
 A table of bits is int32, 32 entries to a word, and entry e is an XOR share of e < mask. `one` is true for the
 party that holds the public constants.
@@ -25,6 +25,10 @@ def packed_bytes(count: int, bits: int) -> int:
     return (count * bits + 31) // 32 * 4
 
 
+def table_words(bits: int) -> int:
+    return max(1, (1 << bits) // 32)
+
+
 def pack_bits(words: Tensor, bits: int) -> Tensor:
     """The low bits of each word, end to end as bytes. No other bit gets out."""
     packed: Tensor = kernels.pack_bits.default(words, bits)
@@ -47,6 +51,15 @@ def read_table(opened: Tensor, tables: Tensor, bits: int) -> Tensor:
     """[elements, functions] from tables of [elements, functions, 2^bits]."""
     entries: Tensor = kernels.read_table.default(opened, tables, bits)
     return entries
+
+
+def double_table(tables: Tensor, crossed: Tensor, top_bits: Tensor, bits: int) -> Tensor:
+    """From tables for masks of that many bits to those with one more on top.
+
+    `crossed` has shares of each party's top bits times the other's tables.
+    """
+    doubled: Tensor = kernels.double_table.default(tables, crossed, top_bits, bits)
+    return doubled
 
 
 def compare_digits(opened: Tensor, tables: Tensor, low: int, bits: int, one: bool) -> tuple[Tensor, Tensor]:
@@ -101,6 +114,11 @@ def _alike(words: Tensor, other: Tensor, bits: int) -> Tensor:
 @fakes("read_table")
 def _read_table(opened: Tensor, tables: Tensor, bits: int) -> Tensor:
     return opened.new_empty(tables.shape[:2])
+
+
+@fakes("double_table")
+def _double_table(tables: Tensor, crossed: Tensor, top_bits: Tensor, bits: int) -> Tensor:
+    return tables.new_empty(top_bits.numel(), table_words(bits + 1))
 
 
 @fakes("compare_digits")

@@ -2,12 +2,14 @@
 
 `leaves` holds AES round keys for 128 trees of 2 leaves, or 32 of 16. `corrections` is uint8 with a row for
 each tree and a bit for each transfer, in whole blocks of 128. `rows`, if given, gets the keys' bit planes.
+The hash's key is the first block of the keystream that `round_keys` and `nonce` name.
 """
 
 import torch
 from torch import Tensor
 
 from secinfer.ops.library import fakes, kernels
+from secinfer.ops.tables import packed_bytes
 
 
 def choose_keys(
@@ -26,10 +28,37 @@ def offer_keys(
     return keys
 
 
-def hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, pad_bytes: int) -> Tensor:
+def hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, nonce: int, pad_bytes: int) -> Tensor:
     """uint8 [transfers, pad_bytes] from keys ^ offset. A block's tweak is its position."""
-    pads: Tensor = kernels.hash_keys.default(keys, offset, round_keys, pad_bytes)
+    pads: Tensor = kernels.hash_keys.default(keys, offset, round_keys, nonce, pad_bytes)
     return pads
+
+
+def offer_words(
+    keys: Tensor, offset: Tensor, round_keys: Tensor, nonce: int, words: Tensor, width: int, xor: bool
+) -> tuple[Tensor, Tensor]:
+    """The negated pads for the choice 0, and what turns the pads for 1 into those for 0 plus the words.
+
+    Words are [transfers, columns], and the message packs `width` bits of each.
+    """
+    results: tuple[Tensor, Tensor] = kernels.offer_words.default(
+        keys, offset, round_keys, nonce, words, width, xor
+    )
+    return results
+
+
+def take_words(
+    keys: Tensor,
+    choices: Tensor,
+    round_keys: Tensor,
+    nonce: int,
+    message: Tensor,
+    shares: Tensor,
+    width: int,
+    xor: bool,
+) -> None:
+    """Add the chosen pads to the shares, and the message's words where the int32 choice is 1."""
+    kernels.take_words.default(keys, choices, round_keys, nonce, message, shares, width, xor)
 
 
 @fakes("choose_keys", "offer_keys")
@@ -38,5 +67,17 @@ def _keys(leaves: Tensor, nonce: int, secret: Tensor, corrections: Tensor, rows:
 
 
 @fakes("hash_keys")
-def _hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, pad_bytes: int) -> Tensor:
+def _hash_keys(keys: Tensor, offset: Tensor | None, round_keys: Tensor, nonce: int, pad_bytes: int) -> Tensor:
     return keys.new_empty(keys.shape[0], pad_bytes, dtype=torch.uint8)
+
+
+@fakes("offer_words")
+def _offer_words(
+    keys: Tensor, offset: Tensor, round_keys: Tensor, nonce: int, words: Tensor, width: int, xor: bool
+) -> tuple[Tensor, Tensor]:
+    return torch.empty_like(words), words.new_empty(packed_bytes(words.numel(), width), dtype=torch.uint8)
+
+
+@fakes("take_words")
+def _take_words(*arguments: object) -> None:
+    return None

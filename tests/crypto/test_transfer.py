@@ -10,7 +10,8 @@ from secinfer.errors import ProtocolAbort
 from secinfer.net import memory
 from secinfer.ops import aes
 from secinfer.ops.library import kernels
-from secinfer.ops.transfer import hash_keys
+from secinfer.ops.tables import pack_bits
+from secinfer.ops.transfer import hash_keys, offer_words, take_words
 from tests.net.parties import together
 
 
@@ -61,6 +62,37 @@ def test_pads_are_fresh_and_the_other_one_is_unrelated(sides):
     assert all(torch.equal(zero, mine) for zero, _, mine in pads)
     words = torch.cat([part for zero, one, _ in pads for part in (zero, one, zero ^ one)])
     assert len(words.unique()) == words.numel()
+
+
+@pytest.mark.parametrize(
+    ("ring", "columns", "width", "xor"),
+    [
+        (torch.int32, 1, 1, False),
+        (torch.int32, 5, 13, True),
+        (torch.int32, 8, 32, True),
+        (torch.int64, 3, 47, False),
+    ],
+)
+def test_words_travel_under_both_pads_and_give_shares_of_the_chosen_ones(ring, columns, width, xor):
+    keys, offset, choices = random(301, 2), random(2), random(301, 1, high=2).int()
+    words, key = random(301, columns).to(ring), (aes.expand_key(torch.ones(16, dtype=torch.uint8)), 3)
+    zeros, ones = (hash_keys(keys, x, *key, columns * ring.itemsize).view(ring) for x in (None, offset))
+    shares, message = offer_words(keys, offset, *key, words, width, xor)
+    assert torch.equal(shares, zeros if xor else -zeros)
+    assert torch.equal(message, pack_bits(zeros ^ ones ^ words if xor else zeros - ones + words, width))
+    take_words(keys ^ choices * offset, choices, *key, message, shares, width, xor)
+    assert torch.equal(pack_bits(shares, width), pack_bits(choices * words, width))
+
+
+def test_each_offer_has_fresh_pads(sides):
+    sender, receiver = sides
+    offered, chosen = together(lambda: sender.keys(99), lambda: receiver.keys(torch.ones(99)))
+    words, choices, messages = random(99, 2), torch.ones(99, dtype=torch.int32), []
+    for _ in range(2):
+        shares, message = sender.offer(offered, words, 64)
+        assert torch.equal(receiver.take(chosen, choices, message, shares, 64), words)
+        messages.append(message.view(torch.int64))
+    assert len(torch.cat(messages).unique()) == 2 * words.numel()
 
 
 def test_the_sender_lacks_one_leaf_of_each_tree(sides):
@@ -127,8 +159,8 @@ def test_a_message_of_the_wrong_size_aborts(sides):
 @pytest.mark.parametrize("pad_bytes", [4, 8, 16, 44])
 @pytest.mark.usefixtures("_every_instruction_set")
 def test_the_hash_is_the_tweakable_one(pad_bytes):
-    key, keys, offset = torch.arange(16, dtype=torch.uint8), random(131, 2), random(2)
-    cipher = Cipher(algorithms.AES(bytes(range(16))), modes.ECB()).encryptor()
+    common, keys, offset = aes.expand_key(torch.arange(16, dtype=torch.uint8)), random(131, 2), random(2)
+    cipher = Cipher(algorithms.AES(bytes(aes.keystream(common, 7, 16).tolist())), modes.ECB()).encryptor()
 
     def permute(blocks):
         encrypted = bytearray(cipher.update(blocks.numpy().tobytes()))
@@ -137,7 +169,7 @@ def test_the_hash_is_the_tweakable_one(pad_bytes):
     positions = torch.arange(131)[:, None] * pad_bytes + torch.arange(0, pad_bytes, 16)
     inner = permute(keys ^ offset)[:, None]
     expected = permute(inner ^ torch.stack([positions, torch.zeros_like(positions)], 2)) ^ inner
-    pads = hash_keys(keys, offset, aes.expand_key(key), pad_bytes)
+    pads = hash_keys(keys, offset, common, 7, pad_bytes)
     assert torch.equal(pads, expected.flatten(1).view(torch.uint8)[:, :pad_bytes])
 
 
@@ -147,6 +179,11 @@ def test_opcheck():
     for op, arguments in [
         (kernels.choose_keys, (leaves, 1, corrections[0].clone(), corrections, None)),
         (kernels.offer_keys, (leaves, 1, random(2), corrections, random(128, 2))),
-        (kernels.hash_keys, (random(5, 2), None, leaves[0], 8)),
+        (kernels.hash_keys, (random(5, 2), None, leaves[0], 1, 8)),
+        (kernels.offer_words, (random(5, 2), random(2), leaves[0], 1, random(5, 3), 40, False)),
+        (
+            kernels.take_words,
+            (random(2, 2), random(2).int(), leaves[0], 1, leaves[1, :16], random(2, 1), 64, False),
+        ),
     ]:
         torch.library.opcheck(op.default, arguments, test_utils=checks)

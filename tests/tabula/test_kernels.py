@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from secinfer.ops.library import kernels
-from secinfer.ops.tables import add_packed, pack_bits
+from secinfer.ops.tables import add_packed, double_table, pack_bits
 from tests.tabula.calls import calls, words
 
 
@@ -20,6 +20,23 @@ def test_packing_keeps_the_low_bits_and_no_other(ring, bits, count):
     assert packed.numpy().tobytes() == expected.to_bytes((count * bits + 31) // 32 * 4, "little")
     sums = [(a + b) % 2**bits for a, b in zip(x.tolist(), y.tolist(), strict=True)]
     assert [value % 2 ** (8 * ring.itemsize) for value in add_packed(y, packed, bits).tolist()] == sums
+
+
+@pytest.mark.parametrize("bits", [1, 4, 5, 7])
+def test_a_doubled_table_compares_with_one_more_bit(bits):
+    def tables(masks, bits):
+        below = torch.arange(max(32, 1 << bits)) < masks[:, None]
+        return (below.view(len(masks), -1, 32).long() << torch.arange(32)).sum(2).int()
+
+    masks = torch.arange(2 << bits)
+    lower, tops = tables(masks % (1 << bits), bits), (masks >> bits).int()
+    arguments = lower, torch.zeros_like(lower), tops, bits
+    assert torch.equal(double_table(*arguments), tables(masks, bits + 1))
+    torch.library.opcheck(
+        kernels.double_table.default, arguments, test_utils=("test_schema", "test_faketensor")
+    )
+    with pytest.raises(RuntimeError):
+        double_table(lower, lower[1:], tops, bits)
 
 
 @pytest.mark.parametrize("name", calls(torch.int32))

@@ -162,11 +162,9 @@ class _Tally(Alone):
         self.messages.append(_Message(bits.numel()))
         return super().choose(bits)
 
-    def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+    def cross(self, choices: Choices, words: Tensor, width: int, *, xor: bool = False) -> Tensor:
         self.messages.append(_Message(len(words), words.shape[1], width, words.itemsize))
-        return super().cross(choices, words, width)
-
-    cross_bits = cross
+        return super().cross(choices, words, width, xor=xor)
 
     def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
         self.messages.append(_Message(len(choices.bits), 1, width, ring.itemsize, both_ways=False))

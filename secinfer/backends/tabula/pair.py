@@ -15,7 +15,7 @@ from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.transfer import Receiver, Sender
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
-from secinfer.ops.tables import add_packed, pack_bits, packed_bytes
+from secinfer.ops.tables import packed_bytes
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Choices:
 
     def rows(self, first: int, count: int, length: int) -> list["Choices"]:
         """That many runs of that length, from the `first` bit on."""
-        runs = (slice(first + row * length, first + (row + 1) * length) for row in range(count))
-        return [Choices(self.bits[run], self.chosen[run], self.offered[run]) for run in runs]
+        parts = (x[first : first + count * length] for x in (self.bits, self.chosen, self.offered))
+        return [*map(Choices, *(x.unflatten(0, (count, length)).unbind() for x in parts))]
 
 
 class Alone:
@@ -49,12 +49,8 @@ class Alone:
         nothing = torch.empty(bits.numel(), 0)
         return Choices(bits.reshape(-1, 1).int(), nothing, nothing)
 
-    def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
+    def cross(self, choices: Choices, words: Tensor, width: int, *, xor: bool = False) -> Tensor:
         """Shares modulo 2^width of each party's bits times the other's words, which are [count, columns]."""
-        return torch.zeros_like(words)
-
-    def cross_bits(self, choices: Choices, words: Tensor, width: int) -> Tensor:
-        """The same under XOR, on the low `width` bits of int32 words."""
         return torch.zeros_like(words)
 
     def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
@@ -108,7 +104,7 @@ class Pair(Alone):
     def confirm(self) -> None:
         """Raises ProtocolAbort unless all that the peer has sent so far arrived as it was sent."""
         received = self._links.received
-        if self._swap(torch.tensor([self._links.sent])).item() != received:
+        if self._swap(torch.tensor([self._links.sent])).view(torch.int64).item() != received:
             raise ProtocolAbort(f"{self._peer} sent a damaged message in an oblivious transfer")
 
     def zero(self, count: int, ring: torch.dtype) -> Tensor:
@@ -118,40 +114,23 @@ class Pair(Alone):
     def choose(self, bits: Tensor) -> Choices:
         count = bits.numel()
         corrections, chosen = self._receiver.choose(bits.flatten())
-        offered = self._sender.accept(self._swap(corrections))
+        offered = self._sender.accept(self._swap(corrections).view_as(corrections))
         return Choices(bits.reshape(-1, 1).int(), chosen[:count], offered[:count])
 
-    def cross(self, choices: Choices, words: Tensor, width: int) -> Tensor:
-        kept, message = self._offer(choices, words, width)
-        return self._take(choices, self._swap(message), words.shape[1], width, words.dtype).sub_(kept)
-
-    def cross_bits(self, choices: Choices, words: Tensor, width: int) -> Tensor:
-        kept, other = self._sender.pads(choices.offered, words.shape[1], words.dtype)
-        other.bitwise_xor_(kept).bitwise_xor_(words)
-        if width == 32:
-            received = self._swap(other)
-        else:
-            received = add_packed(torch.zeros_like(words), self._swap(pack_bits(other, width)), width)
-        pads = self._receiver.pads(choices.chosen, words.shape[1], words.dtype)
-        return pads.bitwise_xor_(received * choices.bits).bitwise_xor_(kept)
+    def cross(self, choices: Choices, words: Tensor, width: int, *, xor: bool = False) -> Tensor:
+        shares, message = self._sender.offer(choices.offered, words, width, xor=xor)
+        return self._receiver.take(choices.chosen, choices.bits, self._swap(message), shares, width, xor=xor)
 
     def both_set(self, choices: Choices, width: int, ring: torch.dtype) -> Tensor:
         if self.one:
-            kept, message = self._offer(choices, choices.bits.to(ring), width)
+            shares, message = self._sender.offer(choices.offered, choices.bits.to(ring), width)
             self._links.send(self._peer, message, offline=True)
-            return kept.neg_()
+            return shares
         message = self._links.receive(self._peer, (packed_bytes(len(choices.bits), width),), torch.uint8)
-        return self._take(choices, message, 1, width, ring)
-
-    def _offer(self, choices: Choices, words: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        """The pad for the choice 0, and what turns the pad for 1 into that plus the words."""
-        kept, other = self._sender.pads(choices.offered, words.shape[1], words.dtype)
-        return kept, pack_bits(torch.sub(kept, other, out=other).add_(words), width)
-
-    def _take(self, choices: Choices, message: Tensor, columns: int, width: int, ring: torch.dtype) -> Tensor:
-        pads = self._receiver.pads(choices.chosen, columns, ring)
-        return pads.addcmul_(add_packed(torch.zeros_like(pads), message, width), choices.bits)
+        shares = torch.zeros_like(choices.bits, dtype=ring)
+        return self._receiver.take(choices.chosen, choices.bits, message, shares, width)
 
     def _swap(self, message: Tensor) -> Tensor:
-        received = self._links.exchange({self._peer: message}, {self._peer: message.nbytes}, offline=True)
-        return received[self._peer].view(message.dtype).view(message.shape)
+        """Flat bytes."""
+        heard = self._links.exchange({self._peer: message}, {self._peer: message.nbytes}, offline=True)
+        return heard[self._peer]

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from secinfer.backends.base import Material
 from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party
-from secinfer.backends.tabula.gadgets.masks import below_table, compose, table_words, truncating
+from secinfer.backends.tabula.gadgets.masks import below_table, compose, truncating
 from secinfer.backends.tabula.gadgets.products import Select
 from secinfer.backends.tabula.pair import Alone
 from secinfer.ops.geometry import Geometry
 from secinfer.ops.ring import Convolution, ring_for
-from secinfer.ops.tables import read_table, sum_table, truncate
+from secinfer.ops.tables import read_table, sum_table, table_words, truncate
 
 
 @dataclass(frozen=True, eq=False)

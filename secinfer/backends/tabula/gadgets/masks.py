@@ -10,33 +10,22 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.tabula.pair import Alone, Choices
-
-
-def table_words(bits: int) -> int:
-    return max(1, (1 << bits) // 32)
+from secinfer.ops.tables import double_table
 
 
 def below_table(pair: Alone, mask: Sequence[Choices], count: int) -> Tensor:
-    """XOR shares of e < mask for every e, from the mask's bits, lowest first.
-
-    With a new top bit a, the table t becomes a | t where e's top bit is clear, and a & t where it is set.
-    """
+    """XOR shares of e < mask for every e, from the mask's bits, lowest first."""
     table = mask[0].bits if mask else torch.zeros(count, 1, dtype=torch.int32)
     for level, bit in enumerate(mask[1:], 1):
-        entries = 1 << level
-        upper = pair.cross_bits(bit, table, min(entries, 32)).bitwise_xor_(table * bit.bits)
-        lower = (table ^ upper).bitwise_xor_(-bit.bits)
-        if entries < 32:
-            table = lower.bitwise_and_((1 << entries) - 1).add_(upper.bitwise_left_shift_(entries))
-        else:
-            table = torch.cat([lower, upper], 1)
+        crossed = pair.cross(bit, table, min(1 << level, 32), xor=True)
+        table = double_table(table, crossed, bit.bits, level)
     return table
 
 
-def compose(bits: Tensor) -> Tensor:
-    """From shares of [bits, count], lowest first, to shares of the numbers."""
-    powers = torch.arange(len(bits), dtype=bits.dtype)[:, None]
-    return (bits << powers).sum(0, dtype=bits.dtype)
+def compose(bits: Tensor, places: Sequence[int] = ()) -> Tensor:
+    """From shares of [bits, count] to shares of the numbers. The lowest is first, unless `places` differ."""
+    shifts = torch.tensor(places or range(len(bits)), dtype=bits.dtype)[:, None]
+    return (bits << shifts).sum(0, dtype=bits.dtype)
 
 
 def truncating(pair: Alone, mask: Tensor, shift: int) -> Tensor:

@@ -46,7 +46,7 @@ class Multiply(Gadget):
     def _cross(self, pair: Alone, left: Tensor, right: Tensor) -> Tensor:
         """Each bit of one party's left factor chooses a row of the other's right factor, or zeros."""
         bits = left >> torch.arange(self.width, dtype=left.dtype).view(-1, 1, 1, 1) & 1
-        rows = right[:, None].expand(*bits.shape, -1).reshape(-1, self.columns)
+        rows = right[:, None].expand(*bits.shape, -1).reshape(-1, self.columns).contiguous()
         terms = compose(pair.cross(pair.choose(bits), rows, self.width).view(self.width, -1))
         return terms.view(*left.shape, -1).sum(2, dtype=left.dtype)
 

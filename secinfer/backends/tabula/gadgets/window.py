@@ -13,11 +13,11 @@ from torch import Tensor
 
 from secinfer.backends.base import Material
 from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party, placed
-from secinfer.backends.tabula.gadgets.masks import below_table, compose, table_words, truncating
+from secinfer.backends.tabula.gadgets.masks import below_table, compose, truncating
 from secinfer.backends.tabula.gadgets.products import Multiply
 from secinfer.backends.tabula.pair import Alone
 from secinfer.ops.ring import ring_for
-from secinfer.ops.tables import Reading, compare_digits, extend_window, truncate
+from secinfer.ops.tables import Reading, compare_digits, extend_window, table_words, truncate
 
 _DIGIT_BITS = 8  # where a comparison is too long for one table
 _PARTS = ("low", "top", "coin", "coin_low", "coin_top")
@@ -70,11 +70,13 @@ class Window(Gadget):
         table_rows = self.digit_bits * digits
         coins = pair.coins(table_rows + self.blur + 2, count)
         places = [self.blur + row % digits * self.digit_bits + row // digits for row in range(table_rows)]
-        coins[[row for row, place in enumerate(places) if place >= self.blur + compared]] = 0
+        for row, place in enumerate(places):
+            if place >= self.blur + compared:  # the last digit may be short
+                coins[row] = 0
         places += range(self.blur)
         choices = pair.choose(coins)
         bits = pair.to_words(choices, width, self._ring).view(-1, count)
-        low = compose(bits[sorted(range(len(places)), key=places.__getitem__)[: self.kept - 1]])
+        low = compose(bits[:-2], places)
         top, coin = bits[-2:].clone()
 
         levels = choices.rows(0, self.digit_bits, digits * count)
