@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
+from torch import Tensor
 
 from secinfer.errors import ResourceError
 from secinfer.ops.library import load_kernels
@@ -22,6 +23,11 @@ def find_devices(wanted: DeviceName | Sequence[DeviceName]) -> tuple[torch.devic
     if not names:
         raise ValueError("device must name at least one device.")
     return tuple(CPU if device.type == "cpu" else _find_gpu(device) for device in [*map(_parse, names)])
+
+
+def placed(x: Tensor, device: torch.device | None = None, ring: torch.dtype | None = None) -> Tensor:
+    """As `x.to`, which lets go of the GIL even when it has nothing to do, and so may cost a hand-over."""
+    return x if device in (None, x.device) and ring in (None, x.dtype) else x.to(device, ring)
 
 
 def free_memory(device: torch.device) -> int | None:

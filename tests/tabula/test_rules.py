@@ -8,6 +8,7 @@ import torch
 
 from secinfer import ProtocolAbort, Tabula
 from secinfer.backends.tabula import walk
+from secinfer.backends.tabula.gadgets import base as gadget_base
 from secinfer.backends.tabula.gadgets.base import Party
 from secinfer.backends.tabula.gadgets.lookup import CompactLookup, Lookup
 from secinfer.backends.tabula.gadgets.products import Multiply, Select
@@ -255,6 +256,17 @@ def test_the_client_holds_no_weight_and_the_dealer_hears_nothing_online():
     prepared = talk.prepare(2)
     talk.links["server1"].links.close()
     assert not talk.infer([inputs[0][:2]], prepared).out_of_range.any()
+
+
+@pytest.mark.parametrize(
+    "backend", [Tabula(preprocessing="dealer"), Tabula(table="value", preprocessing="dealer")]
+)
+def test_large_tables_are_read_where_each_sample_keeps_them(backend, monkeypatch):
+    monkeypatch.setattr(gadget_base, "_WORTH_A_CALL", 0)
+    sketch = Sketch()
+    plan = sketch.plan(sketch.rescale(sketch.input(33, 7), 0, kept=7, rectify=True))
+    talk, x = Conversation(backend, plan, {}), torch.arange(-50, 49).view(3, 33)
+    assert torch.equal(talk.infer([x], talk.prepare(3)).outputs[0], x.relu())
 
 
 def test_a_flagged_sample_shows_only_its_bit_and_no_digest_is_sent(monkeypatch):

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from secinfer.backends.base import CLIENT, Client, Material, Server
 from secinfer.backends.tabula.circuit import Circuit
-from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
+from secinfer.backends.tabula.gadgets.base import Drawn, Gadget, Party
 from secinfer.backends.tabula.supply import SERVER, Supply
 from secinfer.backends.tabula.walk import Model, Walk
 from secinfer.net.links import Links
+from secinfer.ops.devices import CPU
 from secinfer.plan.program import Result
 
 
@@ -24,6 +25,7 @@ class _Side:
     def __init__(self, circuit: Circuit, links: Links, supply: Supply, model: Model | None = None) -> None:
         self._circuit, self._links, self._supply, self._model = circuit, links, supply, model
         self._names = {gadget: f"gadget.{number}" for number, gadget in enumerate(circuit.gadgets)}
+        self._device = model.device if model else CPU
 
     @torch.inference_mode()
     def prepare(self, samples: int) -> list[Material]:
@@ -50,39 +52,34 @@ class _Side:
     def _run(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result | None:
         samples = len(inputs[0])
         if prepared:
-            fields = defaultdict[str, list[str]](list)
+            pieces = defaultdict[str, dict[str, list[Tensor]]](dict)
             for key in prepared[0]:
-                fields[key.partition("/")[0]].append(key)
-
-            def join(owner: str) -> Material:
-                parts = {key.partition("/")[2]: [own[key] for own in prepared] for key in fields[owner]}
-                return {name: torch.cat(each) if samples > 1 else each[0] for name, each in parts.items()}
-
+                owner, name = key.split("/")
+                pieces[owner][name] = [own[key] for own in prepared]
             self._links.sweep(samples)
             return self._walk(
-                inputs, lambda at: join(f"layer.{at}"), lambda gadget: join(self._names[gadget])
+                inputs,
+                lambda at: Drawn(pieces[f"layer.{at}"], self._device),
+                lambda gadget: Drawn(pieces[self._names[gadget]], self._device),
             )
         self._links.sweep(samples / 2)
         with self._offline():
             layers = self._supply.linear(samples)
         self._links.sweep(samples / 2)
-        return self._walk(inputs, layers.pop, partial(self._stream, samples))
+        return self._walk(inputs, lambda at: self._whole(layers.pop(at)), partial(self._stream, samples))
 
     def _walk(
-        self, inputs: Sequence[Tensor], linear: Callable[[int], Material], draw: Callable[[Gadget], Material]
+        self, inputs: Sequence[Tensor], linear: Callable[[int], Drawn], draw: Callable[[Gadget], Drawn]
     ) -> Result | None:
-        model = self._model
+        party = Party(self._links, CLIENT if self._model else SERVER, bool(self._model), draw)
+        return Walk(self._circuit, party, self._model, linear).run(inputs)
 
-        def on_device(gadget: Gadget) -> Material:
-            material = draw(gadget)
-            return {name: placed(x, model.device) for name, x in material.items()} if model else material
-
-        party = Party(self._links, CLIENT if model else SERVER, bool(model), on_device)
-        return Walk(self._circuit, party, model, linear).run(inputs)
-
-    def _stream(self, samples: int, gadget: Gadget) -> Material:
+    def _stream(self, samples: int, gadget: Gadget) -> Drawn:
         with self._offline():
-            return self._supply.gadget(gadget, samples)
+            return self._whole(self._supply.gadget(gadget, samples))
+
+    def _whole(self, material: Material) -> Drawn:
+        return Drawn({name: [x] for name, x in material.items()}, self._device)
 
     @contextmanager
     def _offline(self) -> Iterator[None]:

@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from secinfer.backends.base import Material
 from secinfer.backends.tabula.circuit import Circuit
-from secinfer.backends.tabula.gadgets.base import Gadget, Party, placed
+from secinfer.backends.tabula.gadgets.base import Drawn, Gadget, Party
 from secinfer.crypto.generator import Generator, fresh_seed
 from secinfer.crypto.parameters import DIGEST_BITS, SEED_BYTES
 from secinfer.net.meter import END
 from secinfer.ops import aes
-from secinfer.ops.devices import CPU
+from secinfer.ops.devices import CPU, placed
 from secinfer.ops.ring import Convolution, combine, gather, gather_terms, ring_for
 from secinfer.ops.tables import add_packed, pack_bits, packed_bytes
 from secinfer.plan import program
@@ -44,7 +43,7 @@ class Walk:
     """The client has no `model`. `linear` gives a layer's material, by its position in the plan."""
 
     def __init__(
-        self, circuit: Circuit, party: Party, model: Model | None, linear: Callable[[int], Material]
+        self, circuit: Circuit, party: Party, model: Model | None, linear: Callable[[int], Drawn]
     ) -> None:
         self._circuit, self._party, self._model, self._linear_material = circuit, party, model, linear
         self._device = model.device if model else CPU
@@ -96,7 +95,7 @@ class Walk:
             return material["share"]
         message = party.links.exchange({}, {party.peer: packed_bytes(x.numel(), width)})[party.peer]
         masked = add_packed(x, placed(message, self._device), width)
-        return self._model.layers[at](masked).add_(placed(material["share"], self._device))
+        return self._model.layers[at](masked).add_(material["share"])
 
     def _largest(self, ways: Tensor, rounds: Sequence[Gadget]) -> Tensor:
         """Of [samples, ways, size]."""

@@ -5,7 +5,7 @@ Online, a party sends nothing but its share of a value under a mask that serves 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from secinfer.backends.base import Material
 from secinfer.backends.tabula.pair import Alone
 from secinfer.net.links import Links
-from secinfer.ops.devices import CPU
+from secinfer.ops.devices import CPU, placed
 from secinfer.ops.tables import add_packed, pack_bits
 
 # What is made at once: it bounds the offline phase's working memory, and each part costs its own rounds.
@@ -23,6 +23,7 @@ PART_TRANSFERS = 1 << 18
 PART_BYTES = 1 << 23
 _TRANSFER_BYTES, _DEALT_BYTES = 160, 24  # of keys, pads and temporaries, for each transfer
 _COPIES = 6  # of a part's material, while it is made
+_WORTH_A_CALL = 1 << 17  # bytes, which take about as long to copy
 
 Exchange: TypeAlias = list[tuple[int, int]]
 """The tensors in one message: each one's elements for a sample, and their bits."""
@@ -95,26 +96,43 @@ class Gadget(ABC):
         return whole
 
 
+class Drawn:
+    """A batch's material for a gadget or a layer. Each field is in one piece, or in one for each sample."""
+
+    def __init__(self, pieces: Mapping[str, Sequence[Tensor]], device: torch.device) -> None:
+        self._pieces, self._device = pieces, device
+
+    def __getitem__(self, name: str) -> Tensor:
+        return placed(_joined(self._pieces[name]), self._device)
+
+    def read(self, opened: Tensor, kernel: Callable[[Tensor, Tensor], Sequence[Tensor]]) -> list[Tensor]:
+        """Run a kernel on the indices and the tables. It reads too little of large ones to join them."""
+        tables = self._pieces["table"]
+        if len(tables) == 1 or tables[0].nbytes < _WORTH_A_CALL:
+            return [*kernel(opened, self["table"])]
+        indices = opened.view(len(tables), -1).unbind()
+        results = map(kernel, indices, (placed(table, self._device) for table in tables))
+        return [*map(torch.cat, zip(*results, strict=True))]
+
+
+def _joined(pieces: Sequence[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat([*pieces])
+
+
 class Party:
     """One side of one online run. `one` is true for the server, whose shares take in public constants."""
 
-    def __init__(self, links: Links, peer: str, one: bool, draw: Callable[[Gadget], Material]) -> None:
+    def __init__(self, links: Links, peer: str, one: bool, draw: Callable[[Gadget], Drawn]) -> None:
         self.links, self.peer, self.one, self.draw = links, peer, one, draw
         self.residues: list[Tensor] = []  # equal at both parties for just the samples that are in range
 
     def open(self, *shares: tuple[Tensor, int]) -> list[Tensor]:
         """Both parties learn each masked value modulo 2^bits, and nothing of its higher bits."""
-        packed = [pack_bits(x, bits) for x, bits in shares]
-        message = packed[0] if len(packed) == 1 else torch.cat(packed)
+        message = _joined(packed := [pack_bits(x, bits) for x, bits in shares])
         heard = self.links.exchange({self.peer: placed(message, CPU)}, {self.peer: message.nbytes})
         received = placed(heard[self.peer], message.device)
         parts = [received] if len(packed) == 1 else received.split([len(part) for part in packed])
         return [add_packed(x, part, bits) for (x, bits), part in zip(shares, parts, strict=True)]
-
-
-def placed(x: Tensor, device: torch.device | None = None, ring: torch.dtype | None = None) -> Tensor:
-    """As `x.to`, which lets go of the GIL even when it has nothing to do, and so may cost a hand-over."""
-    return x if device in (None, x.device) and ring in (None, x.dtype) else x.to(device, ring)
 
 
 def even_parts(count: int, most: int) -> list[range]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.base import Material
-from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party
+from secinfer.backends.tabula.gadgets.base import Drawn, Exchange, Field, Gadget, Party
 from secinfer.backends.tabula.gadgets.masks import below_table, compose, truncating
 from secinfer.backends.tabula.gadgets.products import Select
 from secinfer.backends.tabula.pair import Alone
@@ -55,7 +55,7 @@ class Lookup(Gadget):
         (x,), material = values, party.draw(self)
         truncated = truncate(x.to(self._ring).view(-1), material["mask"], self.shift)
         (opened,) = party.open((truncated, self.bits))
-        results = self._read(party, opened, material["table"])
+        results = self._read(party, opened, material)
         if not self.checked_bits:
             return results
         residues = truncated - material["offset"] - results[:, -1]
@@ -100,8 +100,8 @@ class Lookup(Gadget):
         product = Convolution(geometry, shifted.reshape(geometry.weight_shape), None)
         return product(one_hot).view(-1, *self.functions.shape)
 
-    def _read(self, party: Party, opened: Tensor, table: Tensor) -> Tensor:
-        return read_table(opened, table, self.bits)
+    def _read(self, party: Party, opened: Tensor, material: Drawn) -> Tensor:
+        return material.read(opened, lambda indices, tables: [read_table(indices, tables, self.bits)])[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +121,7 @@ class CompactLookup(Lookup):
     def _fill(self, pair: Alone, below: Tensor) -> Tensor:
         return below
 
-    def _read(self, party: Party, opened: Tensor, table: Tensor) -> Tensor:
-        sums, negated = sum_table(opened, table, self._mirrored().to(table.device), self.bits, party.one)
+    def _read(self, party: Party, opened: Tensor, material: Drawn) -> Tensor:
+        mirrored = self._mirrored().to(opened.device)
+        sums, negated = sum_table(opened, material["table"], mirrored, self.bits, party.one)
         return sums.sub_(self._negate(party, negated, sums), alpha=2)

@@ -6,16 +6,17 @@ then the value in the whole ring, its ReLU and its range check are all linear in
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.base import Material
-from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party, placed
+from secinfer.backends.tabula.gadgets.base import Exchange, Field, Gadget, Party
 from secinfer.backends.tabula.gadgets.masks import below_table, compose, truncating
 from secinfer.backends.tabula.gadgets.products import Multiply
 from secinfer.backends.tabula.pair import Alone
+from secinfer.ops.devices import placed
 from secinfer.ops.ring import ring_for
 from secinfer.ops.tables import Reading, compare_digits, extend_window, table_words, truncate
 
@@ -97,9 +98,8 @@ class Window(Gadget):
         (x,), material = values, party.draw(self)
         truncated = truncate(placed(x, ring=self._ring), material["mask"], self.shift)
         (opened,) = party.open((truncated, self.kept))
-        borrow = self._borrow(
-            party, *compare_digits(opened, material["table"], self.blur, self.compared, party.one)
-        )
+        compare = partial(compare_digits, low=self.blur, bits=self.compared, one=party.one)
+        borrow = self._borrow(party, *material.read(opened, compare))
         (flipped,) = party.open((borrow.add_(material["flip"]), 1))
         parts = [material[name] for name in _PARTS]
         result, residues = extend_window(
