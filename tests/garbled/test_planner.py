@@ -13,8 +13,9 @@ from torch import nn
 
 import secinfer
 from secinfer import FormatError, Garbled, Network, ResourceError, garbling
-from secinfer.backends.garbled import rates
+from secinfer.backends.garbled import rates, shift_add
 from secinfer.backends.garbled.backend import CHOICE
+from secinfer.backends.garbled.forms import number_of
 from secinfer.backends.garbled.lowering import lower
 from secinfer.backends.garbled.stretches import Kind
 from secinfer.backends.garbled.work import Work
@@ -241,3 +242,11 @@ def test_products_signs_and_functions_from_a_model(realization):
     x = torch.randn(64, 4)
     with secinfer.compile(Gated(4, 4).eval(), x, backend=Garbled(realization), tolerance=0.05) as secure:
         assert torch.equal(secure(x[:2]), secure.simulate(x[:2]))
+
+
+@pytest.mark.parametrize(("inputs", "bits", "weight_bits"), [(1, 6, 4), (2, 2, 2), (9, 3, 11), (40, 7, 6)])
+def test_the_bound_that_rules_out_boolean_layers_is_below_their_count(inputs, bits, weight_bits):
+    sketch = Sketch()
+    plan = sketch.plan(sketch.dense(sketch.input(inputs, bits), 16, weight_bits))
+    bound = shift_add.fewest_and_gates(plan.steps[1], number_of(plan.steps[0]))
+    assert bound <= Garbled("boolean").planned(plan).circuit.work[Work.AND_GATE]

@@ -32,22 +32,29 @@ def free_step(builder: Builder, step: Linear | Add | Gather, sources: Sequence[V
 
 
 def fewest_and_gates(step: Linear, source: Number) -> int:
-    """A bound that is quicker than the count: all but one of each output's terms go through an adder."""
-    return (step.geometry.multiply_adds - step.size) * (min(source.bits, step.bits) - 1)
+    """A bound that is quicker than the count: at each place, all terms of an output but one meet an adder."""
+    adders = step.geometry.multiply_adds - step.size
+    return sum(adders * (min(source.bits, step.bits - place) - 1) for place in _places(step, source))
 
 
-def _linear(builder: Builder, step: Linear, x: Value) -> Value:
+def _places(step: Linear, source: Number) -> range:
+    """Where each digit of a weight starts, for the size of digit that needs the fewest adders."""
     g, weight_bits = step.geometry, min(step.weight_bits, step.bits)
 
     def adder_bits(digit_bits: int) -> int:
-        adders = (x.size << digit_bits) + g.multiply_adds * -(-weight_bits // digit_bits)
-        return adders * (x.number.bits + digit_bits)
+        adders = (g.in_size << digit_bits) + g.multiply_adds * -(-weight_bits // digit_bits)
+        return adders * (source.bits + digit_bits)
 
-    digit_bits = min(_DIGIT_BITS, key=adder_bits)
+    return range(0, weight_bits, min(_DIGIT_BITS, key=adder_bits))
+
+
+def _linear(builder: Builder, step: Linear, x: Value) -> Value:
+    g, places = step.geometry, _places(step, x.number)
+    digit_bits = places.step
     program, number = gadgets.multiples(x.number, _digits(digit_bits), step.bits)
     multiples, terms = builder.gates(program, x.size, number, wires=x.wires), []
     depth = g.multiply_adds // step.size
-    for place in range(0, weight_bits, digit_bits):
+    for place in places:
         index = Index(depth, partial(_terms, step, place, digit_bits))
         bits = min(step.bits - place, number.bits + (depth - 1).bit_length())
         terms.append((1 << place, boolean.total(builder, multiples, index, step.size, Number(bits, True))))
