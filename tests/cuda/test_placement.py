@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from secinfer import Garbled, Quad, Trio
 from secinfer.backends.garbled import backend as garbled_backend
+from secinfer.backends.garbled import parties as garbled_parties
 from secinfer.backends.garbled import shift_add
-from secinfer.backends.garbled.owners import Decoder
 from secinfer.backends.garbled.residues import labels
 from secinfer.backends.mpc import backend as mpc_backend
 from secinfer.backends.mpc import party
@@ -109,7 +109,7 @@ def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatc
     monkeypatch.setattr(labels, "_rows", labels._rows.__wrapped__)  # fake ones must stay out of its cache
     for module in ring_ops, shift_add:
         monkeypatch.setattr(module, "require_width", lambda *_: None)  # fake weights have no values
-    monkeypatch.setattr(Decoder, "decode", lambda *_: Result([], torch.zeros(1)))
+    monkeypatch.setattr(garbled_parties, "decode_batch", lambda *_: Result([], torch.zeros(1)))
     sketch = Sketch()
     plan, inputs, backend = (
         CASES[case](sketch, RINGS["32-bit"]),

@@ -15,7 +15,7 @@ import torch
 from secinfer import ProtocolAbort, SecinferError
 from secinfer.backends.garbled import tables as table_module
 from secinfer.backends.garbled.garbler import Garbling
-from secinfer.backends.garbled.owners import fingerprint
+from secinfer.backends.garbled.owners import fingerprints
 from secinfer.backends.garbled.tables import OutgoingTables, StoredTables
 from secinfer.backends.garbled.walk import Network
 from secinfer.garbling import Evaluator, Garbler
@@ -66,7 +66,9 @@ def test_every_multiple_of_the_offset_has_120_bits_of_entropy_and_each_circuit_i
     network = Network(circuit_of(plan), sketch.weights)
     garblings = [Garbling(network, sketch.weights, seed(number)) for number in range(150)]
     # Any nonzero multiple modulo 2^k fixes 2^(k-1) times the offset: the lowest bit of each digit.
-    poorest = [sum((d & 1) << i for i, d in enumerate(g._offset_digits.tolist())) for g in garblings]
+    poorest = [
+        sum((d & 1) << i for i, d in enumerate(g._offset_digits.flatten().tolist())) for g in garblings
+    ]
     assert extend({}, [multiple ^ poorest[0] for multiple in poorest]) == 127
     assert poorest == [blocks(g._offset_planes)[0] for g in garblings]
     assert extend({}, [blocks(g.key)[0] for g in garblings]) == 128
@@ -78,7 +80,7 @@ def test_the_hash_takes_in_every_digit():
     hashes = set()
     for digit in range(128):
         labels.zero_().view(torch.uint8)[0, digit // 8] = 1 << digit % 8
-        hashes.add(blocks(fingerprint(decoder._circuit, decoder._round_keys, labels))[0])
+        hashes.add(blocks(fingerprints(decoder._circuit, [decoder._round_keys], labels[None]))[0])
     assert len(hashes) == 128
 
 

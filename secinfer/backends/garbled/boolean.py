@@ -34,8 +34,10 @@ def joined(builder: Builder, values: Sequence[Value]) -> Value:
     bits = max(number.bits + (signed and not number.signed) for number in numbers)
 
     def extend(wires: Tensor, number: Number) -> Tensor:
+        if number.bits == bits:
+            return wires
         top = wires[-1] if number.signed else torch.zeros_like(wires[-1])
-        return torch.cat([wires, top.expand(bits - len(wires), -1, -1)]) if len(wires) < bits else wires
+        return torch.cat([wires, top.expand(bits - number.bits, -1, -1)])
 
     def join(*wires: Tensor) -> Tensor:
         return torch.cat([*map(extend, wires, numbers)], dim=1)

@@ -61,11 +61,11 @@ class Layer:
     first_byte: int
     step: int = END  # of the plan
 
-    @property
+    @cached_property
     def tiles(self) -> int:
         return -(-self.elements // TABLE_TILE)
 
-    @property
+    @cached_property
     def tile_bytes(self) -> int:
         return self.program.rows * TABLE_TILE * LABEL_BYTES
 
@@ -242,7 +242,7 @@ class Builder:
                 )
                 results = [digits, residues]
                 if wires is not None and stored:
-                    results.append(wires[:stored].view(number.bits, size, 2))
+                    results.append((wires[:stored] if checked else wires).view(number.bits, size, 2))
                 if wires is not None and checked:
                     results.append(wires[stored:].clone() if stored else wires)  # it is kept to the end
                 return [result for result in results if result is not None]

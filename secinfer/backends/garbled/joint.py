@@ -17,7 +17,7 @@ from torch import Tensor
 
 from secinfer.backends.base import Material
 from secinfer.backends.garbled.circuit import Circuit
-from secinfer.backends.garbled.owners import Decoder, choose_labels
+from secinfer.backends.garbled.owners import Decoder, choose_labels, decode_batch, surrender_batch
 from secinfer.backends.garbled.parties import EVALUATOR, GarbledClient, GarbledServer
 from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.parameters import LABEL_BYTES, SEED_BYTES
@@ -60,8 +60,7 @@ class JointGarbler:
 
     def infer(self, samples: int, prepared: Sequence[Material]) -> None:
         encoders, fresh = self._garbler.circuits(samples, prepared)
-        zeros, offsets = map(torch.stack, zip(*(encoder.surrender() for encoder in encoders), strict=True))
-        offsets, entrusted = offsets[:, None], []
+        (zeros, offsets), entrusted = surrender_batch(encoders), []
         for owner, (wires, trusts_garbler) in self._roles.supplies.items():
             own = zeros[:, wires]
             if trusts_garbler:
@@ -113,6 +112,4 @@ def receive_result(circuit: Circuit, links: Links, samples: int) -> Result:
     keys = links.receive(GARBLER, (samples, SEED_BYTES), torch.uint8)
     fingerprints = links.receive(GARBLER, (samples, 2, circuit.output_wires, 2), torch.int64)
     labels = links.receive(EVALUATOR, (samples, circuit.output_wires, 2), torch.int64)
-    return Result.join(
-        [Decoder(circuit, key, x).decode(y) for key, x, y in zip(keys, fingerprints, labels, strict=True)]
-    )
+    return decode_batch([Decoder(circuit, *own) for own in zip(keys, fingerprints, strict=True)], labels)

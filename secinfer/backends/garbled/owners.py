@@ -18,7 +18,7 @@ class Encoder:
     """Both labels of every input wire. Two inputs' labels together give away the offset, so it works once."""
 
     def __init__(self, circuit: Circuit, zeros: Tensor, offset: Tensor) -> None:
-        self._inputs = circuit.inputs
+        self.inputs = circuit.inputs
         self._unused = {os.getpid(): (zeros, offset)}  # a forked child finds nothing under its own number
 
     def surrender(self) -> tuple[Tensor, Tensor]:
@@ -33,9 +33,7 @@ class Encoder:
 
     def encode(self, sample: Sequence[Tensor]) -> Tensor:
         """[wires, 2] labels for a [size] integer tensor for each input."""
-        zeros, offset = self.surrender()
-        bits = [bits_of(x, value.number.bits) for x, value in zip(sample, self._inputs, strict=True)]
-        return choose_labels(zeros, offset, torch.cat(bits))
+        return encode_batch([self], [x[None] for x in sample])[0]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A circuit's input labels cannot be copied: the copy could encode a second input.")
@@ -53,21 +51,42 @@ class Decoder:
         return self._circuit.output_wires
 
     def decode(self, labels: Tensor) -> Result:
-        """A batch of one, from [wires, 2] labels. No value is read until every label has proved genuine."""
-        is_zero, is_one = (fingerprint(self._circuit, self._round_keys, labels) == self.fingerprints).all(2)
-        if not (is_zero ^ is_one).all():
-            raise ProtocolAbort(
-                "the evaluator returned a label that this circuit cannot give. A table or a label was "
-                "changed, or the result belongs to another circuit"
-            )
-        values, checked = self._circuit.outputs, self._circuit.checked
-        *parts, in_range = is_one.long().split([*(x.number.bits * x.size for x in values), int(checked)])
-        outputs = []
-        for bits, x in zip(parts, values, strict=True):
-            weights = 1 << torch.arange(x.number.bits)
-            weights[-1] *= -1 if x.number.signed else 1
-            outputs.append((bits.view(len(weights), -1) * weights[:, None]).sum(0, keepdim=True))
-        return Result(outputs, (in_range.prod() == 0)[None])
+        """A batch of one, from [wires, 2] labels."""
+        return decode_batch([self], labels[None])
+
+
+def surrender_batch(encoders: Sequence[Encoder]) -> tuple[Tensor, Tensor]:
+    """The labels of zero as [samples, wires, 2], and the offsets as [samples, 1, 2]."""
+    zeros, offsets = map(torch.stack, zip(*[encoder.surrender() for encoder in encoders], strict=True))
+    return zeros, offsets[:, None]
+
+
+def encode_batch(encoders: Sequence[Encoder], inputs: Sequence[Tensor]) -> Tensor:
+    """[samples, wires, 2] labels, each under its own circuit, for [samples, size] integers for each input."""
+    zeros, offsets = surrender_batch(encoders)
+    bits = [bits_of(x, value.number.bits) for x, value in zip(inputs, encoders[0].inputs, strict=True)]
+    return choose_labels(zeros, offsets, torch.cat(bits, 1))
+
+
+def decode_batch(decoders: Sequence[Decoder], labels: Tensor) -> Result:
+    """From [samples, wires, 2] labels. No value is read until every label has proved genuine."""
+    circuit, samples = decoders[0]._circuit, len(decoders)
+    hashes = fingerprints(circuit, [decoder._round_keys for decoder in decoders], labels)
+    known = torch.stack([decoder.fingerprints for decoder in decoders], 1)
+    is_zero, is_one = (hashes == known).all(3).unbind()
+    if not (is_zero ^ is_one).all():
+        raise ProtocolAbort(
+            "the evaluator returned a label that this circuit cannot give. A table or a label was "
+            "changed, or the result belongs to another circuit"
+        )
+    sizes = [*(x.number.bits * x.size for x in circuit.outputs), int(circuit.checked)]
+    *parts, in_range = is_one.split_with_sizes(sizes, 1)
+    outputs = []
+    for bits, x in zip(parts, circuit.outputs, strict=True):
+        weights = [[1 << bit] for bit in range(x.number.bits)]
+        weights[-1][0] *= -1 if x.number.signed else 1
+        outputs.append((bits.view(samples, -1, x.size) * torch.tensor(weights)).sum(1))
+    return Result(outputs, ~in_range.all(1))
 
 
 def bits_of(x: Tensor, bits: int) -> Tensor:
@@ -80,11 +99,10 @@ def choose_labels(zeros: Tensor, offset: Tensor, bits: Tensor) -> Tensor:
     return zeros ^ (-(bits[..., None].long() & 1) & offset)
 
 
-def fingerprint(circuit: Circuit, round_keys: Tensor, labels: Tensor) -> Tensor:
-    layer = circuit.fingerprint
+def fingerprints(circuit: Circuit, round_keys: Sequence[Tensor], labels: Tensor) -> Tensor:
+    """The hashes of [keys, wires, 2] output labels."""
+    layer, hashes = circuit.fingerprint, torch.empty_like(labels)
     no_table = torch.empty(layer.table_shape(layer.tiles), dtype=torch.int64)
-    hashes = torch.empty_like(labels)
-    garbling.evaluate(
-        layer.call(round_keys, no_table), Labels(wires=labels[None]), Labels(wires=hashes[None])
-    )
+    for keys, source, result in zip(round_keys, labels.split(1), hashes.split(1), strict=True):
+        garbling.evaluate(layer.call(keys, no_table), Labels(wires=source), Labels(wires=result))
     return hashes

@@ -9,13 +9,14 @@ from secinfer.backends.base import CLIENT, Client, Material, Server
 from secinfer.backends.garbled.circuit import wire_bytes
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
-from secinfer.backends.garbled.owners import Decoder, Encoder
+from secinfer.backends.garbled.owners import Decoder, Encoder, decode_batch, encode_batch
 from secinfer.backends.garbled.tables import IncomingTables, OutgoingTables, StoredTables, Tables
 from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.generator import fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
 from secinfer.net.meter import BEGIN, END
+from secinfer.ops.devices import placed
 from secinfer.plan.program import Result, Weights
 
 EVALUATOR = "server0"
@@ -42,16 +43,14 @@ class GarbledClient(Client):
         return materials
 
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
-        samples = list(zip(*inputs, strict=True))
-        encoders, fresh = self.circuits(len(samples), prepared)
-        labels = [encoder.encode(sample) for encoder, sample in zip(encoders, samples, strict=True)]
-        self._links.send(EVALUATOR, torch.stack(labels))
-        sizes = [len(samples) * wire_bytes(x.size, x.number.bits) for x in self._circuit.inputs]
+        samples = len(inputs[0])
+        encoders, fresh = self.circuits(samples, prepared)
+        self._links.send(EVALUATOR, encode_batch(encoders, inputs))
+        sizes = [samples * wire_bytes(x.size, x.number.bits) for x in self._circuit.inputs]
         self._links.meter.itemize(enumerate(sizes), offline=False)
         decoders = self.decoders(prepared, fresh)
-        shape = (len(samples), self._circuit.output_wires, 2)
-        outputs = self._links.receive(EVALUATOR, shape, torch.int64)
-        return Result.join([decoder.decode(y) for decoder, y in zip(decoders, outputs, strict=True)])
+        outputs = self._links.receive(EVALUATOR, (samples, self._circuit.output_wires, 2), torch.int64)
+        return decode_batch(decoders, outputs)
 
     def circuits(self, samples: int, prepared: Sequence[Material]) -> tuple[list[Encoder], list[Garbling]]:
         """Every sample's encoder, and the circuits whose tables are yet to be made."""
@@ -99,7 +98,7 @@ class GarbledServer(Server):
         tables: Tables
         self._links.sweep(1)
         if material:
-            key, tables = material["key"], StoredTables(material["tables"].to(device))
+            key, tables = material["key"], StoredTables(placed(material["tables"], device))
         else:
             key, tables = self._next_key(), IncomingTables(self._links, self._garbler, device)
         return Evaluation(self.network, key).outputs(labels, tables, self._links.enter)

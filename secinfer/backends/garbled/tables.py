@@ -8,6 +8,7 @@ from torch import Tensor
 
 from secinfer.backends.garbled.circuit import Circuit, Layer
 from secinfer.net.links import Links
+from secinfer.ops.devices import CPU, placed
 from secinfer.ops.garbling import TABLE_TILE
 
 _PART_BYTES = 4 << 20
@@ -71,7 +72,7 @@ class OutgoingTables(_Stream):
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
         self._wait_until(unanswered=PARTS_AHEAD - 1)
         yield (table := torch.empty(shape, dtype=torch.int64, device=self._device))
-        self._links.send(self._peer, table.cpu(), offline=True)
+        self._links.send(self._peer, placed(table, CPU), offline=True)
         self._unanswered += 1
 
     def _wait_until(self, unanswered: int) -> None:
@@ -82,5 +83,5 @@ class OutgoingTables(_Stream):
 
 class IncomingTables(_Stream):
     def _part(self, shape: tuple[int, ...]) -> Iterator[Tensor]:
-        yield self._links.receive(self._peer, shape, torch.int64).to(self._device)
+        yield placed(self._links.receive(self._peer, shape, torch.int64), self._device)
         self._links.send(self._peer, _RECEIPT, offline=True)

@@ -10,6 +10,7 @@ from secinfer.backends.garbled.circuit import Circuit, Layer, Side
 from secinfer.backends.garbled.residues.program import ResidueProgram
 from secinfer.backends.garbled.tables import Tables
 from secinfer.ops import aes
+from secinfer.ops.devices import CPU, placed
 from secinfer.ops.garbling import GateCall, Labels
 from secinfer.plan.program import Weights
 
@@ -29,7 +30,7 @@ class Walk(Side):
 
     def __init__(self, network: Network, key: Tensor) -> None:
         self._network, self._circuit = network, network.circuit
-        self._round_keys = aes.expand_key(key).to(self._circuit.device)
+        self._round_keys = placed(aes.expand_key(key), self._circuit.device)
 
     @abstractmethod
     def _run_gates(self, call: GateCall, source: Labels, result: Labels) -> None: ...
@@ -52,7 +53,8 @@ class Walk(Side):
     def outputs(self, inputs: Tensor, tables: Tables, enter: Callable[[int], None] | None = None) -> Tensor:
         """From the inputs' labels to the outputs' and the range bit's, as [wires, 2] on the CPU."""
         circuit, network, self._tables = self._circuit, self._network, tables
-        given = inputs.to(circuit.device).split([x.number.bits * x.size for x in circuit.inputs])
+        sizes = [x.number.bits * x.size for x in circuit.inputs]
+        given = placed(inputs, circuit.device).split_with_sizes(sizes)
         slots = {x.wires: labels.view(-1, x.size, 2) for x, labels in zip(circuit.inputs, given, strict=True)}
         for at, (instruction, run, finished) in enumerate(
             zip(circuit.instructions, network.runs, network.last_uses, strict=True)
@@ -63,4 +65,4 @@ class Walk(Side):
             slots.update(zip(results, run(self, *(slots[slot] for slot in sources)), strict=True))
             for slot in finished:
                 del slots[slot]
-        return torch.cat([slots[slot].view(-1, 2) for slot in circuit.released]).cpu()
+        return placed(torch.cat([slots[slot].view(-1, 2) for slot in circuit.released]), CPU)
