@@ -98,6 +98,26 @@ def test_every_message_has_a_pad_of_its_own(backend, layer):
     assert all(value.message.receiver != 0 for value in script.values if value.message)
 
 
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+@pytest.mark.parametrize("backend", [Trio, Quad])
+def test_the_stages_draw_each_pad_apart_and_under_the_key_that_the_script_names(backend, layer):
+    """Results would still be right if two pads were one, or came from a seed that their receiver holds."""
+    protocol, stages = backend.protocol, compiled(backend.protocol, layer)
+    script, drawn = write(protocol, layer), {Opcode.RANDOM: set(), Opcode.DIGEST: set()}
+    for (party, _), stage in stages.stages.items():
+        groups = protocol.groups_of(party)
+        for opcode, _, key, rows, draw, *_ in stage.code.tolist():
+            if opcode in drawn:
+                drawn[opcode].add((draw, groups[key], rows))
+    assert drawn[Opcode.RANDOM] == {
+        (value.position, value.constants, script.word_bits if value.is_word else 1)
+        for value in itertools.compress(script.values, stages.used.tolist())
+        if value.opcode is Opcode.RANDOM
+    }
+    numbers = [draw for draws in drawn.values() for draw, *_ in draws]
+    assert len(set(numbers)) == len(numbers)
+
+
 @pytest.mark.parametrize(
     "leak",
     [
