@@ -27,9 +27,8 @@ struct WideRing : Ring<uint64_t, 32, 2, 1> {
 };
 
 struct PairRing : Ring<uint32_t, 32, 6, 1> {
-  struct Sum : Ring::Sum {
-    SECINFER_INLINE void add(V x, V w) { lanes += V(_mm256_madd_epi16(__m256i(x), __m256i(w))); }
-  };
+  static SECINFER_INLINE V multiply(V x, V w) { return V(_mm256_madd_epi16(__m256i(x), __m256i(w))); }
+  using Sum = SumOf<PairRing>;
 };
 
 // Its product reads only the low half of each lane.
@@ -37,9 +36,8 @@ struct HalfRing : WideningRing<32, 6> {
   static SECINFER_INLINE V broadcast(Input x) { return V(Vector<Input, 32>{} + x); }
   static SECINFER_INLINE V lanes(const Input* x) { return V(_mm256_cvtepu32_epi64(load<__m128i>(x))); }
 
-  struct Sum : Ring::Sum {
-    SECINFER_INLINE void add(V x, V w) { lanes += V(_mm256_mul_epi32(__m256i(x), __m256i(w))); }
-  };
+  static SECINFER_INLINE V multiply(V x, V w) { return V(_mm256_mul_epi32(__m256i(x), __m256i(w))); }
+  using Sum = SumOf<HalfRing>;
 };
 
 // Two products of digits stay below 2^15, so this never saturates.

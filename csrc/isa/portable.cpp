@@ -7,9 +7,8 @@ namespace {
 struct PairRing : Ring<uint32_t, 16, 2, 1> {
   static SECINFER_INLINE V high(V x) { return V(Vector<int32_t, 16>(x) >> 16); }
 
-  struct Sum : Ring::Sum {
-    SECINFER_INLINE void add(V x, V w) { lanes += high(x) * high(w) + high(x << 16) * high(w << 16); }
-  };
+  static SECINFER_INLINE V multiply(V x, V w) { return high(x) * high(w) + high(x << 16) * high(w << 16); }
+  using Sum = SumOf<PairRing>;
 };
 
 }  // namespace

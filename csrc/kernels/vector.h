@@ -38,11 +38,17 @@ struct Ring {
   static SECINFER_INLINE V broadcast(Input x) { return V{} + x; }
   static SECINFER_INLINE V lanes(const Input* x) { return load<V>(x); }
 
-  struct Sum {
+  template <class Product>
+  struct SumOf {
     V lanes;
-    SECINFER_INLINE void add(V x, V w) { lanes += x * w; }
+    SECINFER_INLINE void add(V x, V w) { lanes += Product::multiply(x, w); }
     SECINFER_INLINE V total() const { return lanes; }
   };
+
+  struct Wrapping {
+    static SECINFER_INLINE V multiply(V x, V w) { return x * w; }
+  };
+  using Sum = SumOf<Wrapping>;
 };
 
 // A 64-bit ring whose inputs are signed 32-bit words.

@@ -17,9 +17,11 @@ struct Corner {
   }
 
   void advance() {
-    if ((x += side_) < g_.out_width) return;
+    x += side_;
+    if (x < g_.out_width) return;
     x = 0;
-    if ((y += side_) < g_.out_height) return;
+    y += side_;
+    if (y < g_.out_height) return;
     y = 0;
     ++sample;
   }
