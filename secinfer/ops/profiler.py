@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
-from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler
 
 # Torch keeps a running profiler in two thread-local places: its callbacks, and its "debug info". It hands
 # both to its own threads through at::ThreadLocalState, which neither Python nor the stable ABI can reach.
+# Where torch lacks any of these names, the profiler sees only the thread that started it.
 _GET_CALLBACKS = "_ZN2at24get_record_function_tls_Ev"
 _SET_CALLBACKS = "_ZN2at24set_record_function_tls_ERKNS_17RecordFunctionTLSE"
 _CLEAR_CALLBACKS = "_ZN2at25clearThreadLocalCallbacksEv"
 _GET_INFO = "_ZN3c1020ThreadLocalDebugInfo7currentEv"
 _SET_INFO = "_ZN3c1020ThreadLocalDebugInfo22_forceCurrentDebugInfoESt10shared_ptrIS0_E"
+_SYMBOLS = (_GET_CALLBACKS, _SET_CALLBACKS, _CLEAR_CALLBACKS, _GET_INFO, _SET_INFO)
 
 _ALONE = nullcontext()
 
@@ -26,7 +27,7 @@ class _SharedPointer(ctypes.Structure):
 
 
 def profiling() -> bool:
-    return profiler._is_profiler_enabled
+    return getattr(profiler, "_is_profiler_enabled", False)
 
 
 def invitation() -> AbstractContextManager[None]:
@@ -34,7 +35,7 @@ def invitation() -> AbstractContextManager[None]:
     if not profiling():
         return _ALONE
     library = ctypes.PyDLL(torch._C.__file__)
-    if not hasattr(library, _SET_INFO):  # its name is that of GNU's C++ library
+    if not all(hasattr(library, symbol) for symbol in _SYMBOLS):
         return _ALONE
     callbacks, info = getattr(library, _GET_CALLBACKS), getattr(library, _GET_INFO)
     callbacks.restype, info.restype = ctypes.c_void_p, _SharedPointer
@@ -57,10 +58,10 @@ class Ranges:
 
     def __init__(self) -> None:
         self._name: str | None = None
-        self._open: AbstractContextManager[None] = _ALONE
+        self._open: AbstractContextManager[object] = _ALONE
 
     def switch(self, name: str | None) -> None:
         if name != self._name:
             self._open.__exit__(None, None, None)
-            self._name, self._open = name, _ALONE if name is None else _RecordFunctionFast(name)
+            self._name, self._open = name, _ALONE if name is None else profiler.record_function(name)
             self._open.__enter__()

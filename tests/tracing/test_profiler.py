@@ -1,9 +1,12 @@
+import ctypes
+
 import pytest
 import torch
 from torch.profiler import profile
 
 import secinfer
 from secinfer import Trio
+from secinfer.ops.profiler import _SYMBOLS
 from tests.deploy.models import inputs, tiny
 
 X = inputs(2)
@@ -51,3 +54,19 @@ def test_a_server_lets_go_of_the_profiler(monkeypatch):
             secure(X)
         secure(X)
     assert states == [True] * 3 + [False] * 3
+
+
+def test_a_torch_that_lacks_a_symbol_profiles_only_the_caller(monkeypatch):
+    class Lacking(ctypes.PyDLL):
+        def __getitem__(self, name):
+            if name == missing:
+                raise AttributeError(name)
+            return super().__getitem__(name)
+
+    monkeypatch.setattr(ctypes, "PyDLL", Lacking)
+    with secinfer.compile(tiny(), inputs(64)) as secure:
+        y = secure(X)
+        for missing in _SYMBOLS:
+            with profile() as profiler:
+                assert torch.equal(secure(X), y), missing
+            assert {name.partition(":")[0] for name, _ in ranges_of_our_ops(profiler)} == {"client"}
