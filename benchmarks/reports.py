@@ -1,28 +1,87 @@
-"""What `secure.report` costs, and its estimated times against real calls under `network=`.
+"""A report's estimated times against real calls, and the constants of `secinfer/reports/times.py` that fit.
 
-python -m benchmarks.reports [cost] [estimates]
+`./run benchmark reports cost` instead times the report itself.
 """
 
-import itertools
+import sys
 from functools import partial
 
 import torch
 
 import secinfer
-from benchmarks.dash_models import dash_model, input_shape
-from benchmarks.models import cifar10, kaiming, trained_resnet
-from benchmarks.parts import run_parts
+from benchmarks.floors.cases import CASES, SETTINGS
+from benchmarks.models import cifar10, trained_resnet
 from benchmarks.table import Table
 from benchmarks.timing import timed, timings
-from secinfer.reports.times import LAN, WAN
+from secinfer.reports.times import LAN, UNIT_SECONDS, WAN, Machine
+from secinfer.runtime import Session
 
-CASES = [
-    ("trio", "ResNet-32", 1),
-    ("trio", "ResNet-32", 16),
-    ("quad", "ResNet-32", 1),
-    ("garbled", "Model D", 1),
-    ("tabula", "Model D", 1),
+NETWORKS = {"none": None, "LAN": LAN, "WAN": WAN}
+ROWS = [  # a model and a setting of the floors benchmark, and each call's batch size and network
+    ("tiny MLP", "trio", "1:none 1:LAN 1:WAN"),
+    ("wide MLP", "trio", "64:none"),
+    ("1x1", "trio", "2:none"),
+    ("Model A", "quad", "1:none 64:none 64:LAN 64:WAN"),
+    ("Model A", "garbled", "1:none 8:none 8:LAN 8:WAN"),
+    ("Model A", "garbled, crt", "8:none"),
+    ("Model A", "garbled, boolean", "1:none"),
+    ("Model A", "tabula", "1:none 1:LAN 1:WAN"),
+    ("ResNet-20", "trio", "1:none 16:none 1:LAN 16:LAN 1:WAN"),
+    ("ResNet-20", "trio, 64 bits", "8:none"),
+    ("ResNet-20", "quad", "1:none 8:none 8:LAN"),
+    ("ResNet-20", "garbled", "1:none"),
+    ("ResNet-20", "tabula", "1:none 1:LAN"),
 ]
+CALIBRATION_SAMPLES = 16
+
+
+def estimates() -> None:
+    """The constants are fitted to the calls with no network, so the LAN and the WAN check the rest."""
+    table, machine, loads, times = Table(), Machine.here(), [], []
+    for name, setting, calls in ROWS:
+        x = CASES[name].data()
+        compiled = secinfer.compile(CASES[name].model(), x[:CALIBRATION_SAMPLES], **SETTINGS[setting])
+        for batch, link in ((int(size), link) for size, link in (call.split(":") for call in calls.split())):
+            network = NETWORKS[link]
+            backend = compiled.backend.over(network) if network else compiled.backend
+            with secinfer.SecureModule(compiled.plans, Session(backend, network=network), name) as secure:
+                report = secure.report(batch=batch)
+                measured = min(timings(partial(secure, x[:batch]), 1 if network else 3))
+            if not network:
+                loads.append(machine.load(report.cost.offline.plus(report.cost.online)))
+                times.append(measured)
+            estimated = report.seconds(network or secinfer.Network())
+            table.row(
+                {
+                    "model": name,
+                    "setting": setting,
+                    "batch": batch,
+                    "network": link,
+                    "estimated ms": f"{1e3 * estimated:,.0f}",
+                    "measured ms": f"{1e3 * measured:,.0f}",
+                    "ratio": f"{estimated / measured:.2f}",
+                }
+            )
+    print(f"\nFor secinfer/reports/times.py, from {machine.cores} cores:\n")
+    print(f"YARDSTICK_SECONDS = {machine.yardstick_seconds:.2e}\nUNIT_SECONDS = {{")
+    for unit, seconds in fit(loads, times).items():
+        print(f'    "{unit}": {seconds:.1e},')
+    print("}")
+
+
+def fit(loads: list[dict[str, float]], times: list[float]) -> dict[str, float]:
+    """Least squares on the logarithms of the ratios. A unit that the calls say little about stays put."""
+    counts = torch.tensor([[load[unit] for unit in UNIT_SECONDS] for load in loads], dtype=torch.float64)
+    shares = counts * torch.tensor(list(UNIT_SECONDS.values())) / torch.tensor(times)[:, None]
+    changes = torch.zeros(len(UNIT_SECONDS), dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.Adam([changes], lr=0.02)
+    for _ in range(500):
+        optimizer.zero_grad()
+        ((shares @ changes.exp()).log().square().sum() + 0.02 * changes.square().sum()).backward()
+        optimizer.step()
+    return {
+        unit: UNIT_SECONDS[unit] * x for unit, x in zip(UNIT_SECONDS, changes.exp().tolist(), strict=True)
+    }
 
 
 @torch.no_grad()
@@ -40,29 +99,6 @@ def cost() -> None:
     )
 
 
-def estimates() -> None:
-    table, noise = Table(), torch.randn(64, *input_shape("D"), generator=torch.Generator().manual_seed(0))
-    models = {
-        "ResNet-32": (trained_resnet(32), cifar10("train_2000")[0][:64]),
-        "Model D": (kaiming(dash_model("D")), noise),
-    }
-    for (backend, name, batch), network in itertools.product(CASES, (LAN, WAN)):
-        model, x = models[name]
-        with secinfer.compile(model, x, backend=backend, network=network) as secure:
-            estimated = secure.report(batch=batch).seconds(network)
-            measured = min(timings(partial(secure, x[:batch]), 1))
-        table.row(
-            {
-                "backend": backend,
-                "model": name,
-                "batch": batch,
-                "network": "LAN" if network is LAN else "WAN",
-                "estimated s": round(estimated, 2),
-                "measured s": round(measured, 2),
-                "ratio": round(estimated / measured, 2),
-            }
-        )
-
-
 if __name__ == "__main__":
-    run_parts(cost, estimates)
+    for part in sys.argv[1:] or ["estimates"]:
+        {"cost": cost, "estimates": estimates}[part]()

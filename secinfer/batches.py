@@ -18,10 +18,13 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from secinfer.frontend.declared import DeclaredModel, positional_names
 
+IGNORED = -100  # torch's and Hugging Face's label for a position that does not count
+
 _SAMPLES_IN_A_BATCH = 64  # of a data set
 _LABEL_KEYS = ("label", "labels")
 _TARGET_KEYS = ("target", "targets", "y")  # labels too, unless the model could take them
 _NUMBERING_KEYS = ("id", "idx", "index")
+_AFTER_TOKENS = ("attention_mask", "token_type_ids", "position_ids", "past_key_values")  # Hugging Face's
 
 
 class Call(NamedTuple):
@@ -86,7 +89,7 @@ def read_batches(data: Any, parameters: Parameters) -> Iterator[Batch]:
         if isinstance(batch, Call):
             yield Batch(batch, {})
             continue
-        if isinstance(batch, Tensor | np.ndarray):
+        if _is_array(batch):
             call, extras = Batch(Call((batch,), {}), {})
         elif isinstance(batch, Mapping):
             call, extras = _by_name(batch, parameters)
@@ -94,7 +97,13 @@ def read_batches(data: Any, parameters: Parameters) -> Iterator[Batch]:
             call, extras = _by_position(tuple(batch), parameters)
         else:
             raise TypeError(_expected(batch))
-        yield Batch(Call(*tree_map(lambda x: from_array(x, parameters.dtype), tuple(call))), extras)
+        if any(isinstance(x, Number) or getattr(x, "ndim", 1) == 0 for x in extras.values()):
+            raise ValueError(
+                "A batch has a single label, so it looks like one sample. Pass samples as a Dataset, or as "
+                "torch.utils.data.DataLoader(samples, batch_size=64)."
+            )
+        call = Call(*tree_map(lambda x: from_array(x, parameters.dtype), tuple(call)))
+        yield Batch(call, {place: x for place, x in extras.items() if x is not None})
 
 
 def count_samples(data: Any) -> int | None:
@@ -108,15 +117,25 @@ def count_samples(data: Any) -> int | None:
 
 def from_array(x: Any, floating: torch.dtype) -> Any:
     """An array as a tensor, which shares its memory where it can. Anything else is left as it is."""
-    if not isinstance(x, np.ndarray):
+    if isinstance(x, Tensor) or not _is_array(x):
         return x
+    x = np.asarray(x)
     with warnings.catch_warnings(action="ignore"):  # that an array is read-only: nothing writes to it
         tensor = torch.from_numpy(x if min(x.strides, default=0) >= 0 else x.copy())
     return tensor.to(floating) if tensor.dtype == torch.float64 else tensor
 
 
+def is_binary(x: Tensor) -> bool:
+    return bool(((x == 0) | (x == 1)).all())
+
+
+def _is_array(x: Any) -> bool:
+    """Tensors and data frames are, too."""
+    return hasattr(x, "__array__") and not isinstance(x, np.generic)
+
+
 def _batches(data: Any) -> Iterable[Any]:
-    if isinstance(data, Tensor | np.ndarray | tuple | Mapping) or _is_one_batch(data):
+    if isinstance(data, tuple | Mapping) or _is_array(data) or _is_one_batch(data):
         return [data]
     if isinstance(data, IterableDataset):
         return _collated(iter(data))
@@ -128,23 +147,23 @@ def _batches(data: Any) -> Iterable[Any]:
 
 
 def _is_split(data: Any, parameters: Parameters) -> bool:
-    """Whether it is a tuple such as `Tensor.split` gives: more tensors alike than an input and its target."""
+    """Whether it is a tuple such as `Tensor.split` gives: tensors alike, but no input and its target."""
     if not isinstance(data, tuple) or parameters.more_positional or len(parameters.positional) != 1:
         return False
     kinds = {(x.shape[1:], x.dtype) if isinstance(x, Tensor) else None for x in data}
-    return len(data) > 2 and len(kinds) == 1 and None not in kinds
+    return len(kinds) == 1 and None not in kinds and (len(data) > 2 or data[0].shape != data[-1].shape)
 
 
 def _is_one_batch(data: Any) -> bool:
     """Whether it is a list such as a DataLoader's [inputs, labels], whose items cannot all be inputs."""
-    if not (isinstance(data, list) and data and all(isinstance(x, Tensor | np.ndarray) for x in data)):
+    if not (isinstance(data, list) and data and all(map(_is_array, data))):
         return False
     first, last = (from_array(x, torch.float64) for x in (data[0], data[-1]))
     if first.ndim != last.ndim or first.is_floating_point() != last.is_floating_point():
         return len({x.shape[:1] for x in data}) == 1
     if len(data) != 2 or last.ndim != 2 or len(first) != len(last) or first.shape == last.shape:
         return False
-    return last.is_floating_point() and (last.shape[1] == 1 or bool(((last == 0) | (last == 1)).all()))
+    return last.is_floating_point() and (last.shape[1] == 1 or is_binary(last))
 
 
 def _collated(samples: Iterator[Any]) -> Iterator[Any]:
@@ -198,14 +217,12 @@ def _by_name(batch: Mapping[str, Any], parameters: Parameters) -> Batch:
 def _by_position(items: tuple[Any, ...], parameters: Parameters) -> Batch:
     if len(items) == 2 and (call := _unpacked(items[0], items[1], parameters)):
         return Batch(call, {"item 1": items[1]})
-    count = _count_arguments(items, parameters)
-    extras = {f"item {position}": x for position, x in enumerate(items) if position >= count}
-    if any(isinstance(x, Number) or getattr(x, "ndim", 1) == 0 for x in extras.values()):
-        raise ValueError(
-            "A batch ends in a single label, so it looks like one sample. Pass samples as a Dataset, or as "
-            "torch.utils.data.DataLoader(samples, batch_size=64)."
+    if parameters.required and not (parameters.positional or parameters.more_positional):
+        raise TypeError(
+            f"The model takes only the keywords {list(parameters.required)}. Give batches as dicts."
         )
-    return Batch(Call(items[:count], {}), extras)
+    count = _count_arguments(items, parameters)
+    return Batch(Call(items[:count], {}), {f"item {at}": x for at, x in enumerate(items) if at >= count})
 
 
 def _unpacked(inputs: Any, last: Any, parameters: Parameters) -> Call | None:
@@ -219,19 +236,37 @@ def _unpacked(inputs: Any, last: Any, parameters: Parameters) -> Call | None:
 
 def _count_arguments(items: tuple[Any, ...], parameters: Parameters) -> int:
     names, last = parameters.positional, len(items) - 1
-    if 0 <= last < len(names) and _is_label_key(names[last], parameters):
-        return last
-    if last == parameters.usual:
-        return last
-    if parameters.more_positional or last >= len(names):
-        return len(items) if parameters.more_positional else len(names)
-    is_settled = last < 1 or names[last] in parameters.required or len(items) == parameters.usual
-    if not is_settled and _are_classes(items[last]):
+    if last >= len(names):
+        return (
+            len(names) if not parameters.more_positional else last if last == parameters.usual else last + 1
+        )
+    if last < 1 or names[last] in parameters.required:
+        return len(items)
+    if (is_labels := _ends_in_labels(items, names[last], parameters)) is None:
         raise ValueError(
             f"A batch's last item could be its labels, or the model's optional argument {names[last]!r}. "
             f"Give batches as dicts, such as {{{names[0]!r}: ..., 'labels': ...}}."
         )
-    return len(items)
+    return last if is_labels else len(items)
+
+
+def _ends_in_labels(items: tuple[Any, ...], name: str, parameters: Parameters) -> bool | None:
+    """Or else in the optional argument of that name. None if there is no telling."""
+    first, x = (from_array(item, torch.float64) for item in (items[0], items[-1]))
+    is_tensor = isinstance(x, Tensor) and isinstance(first, Tensor)
+    is_whole = is_tensor and x.dtype in (torch.int32, torch.int64)
+    has_ignored = is_whole and bool((x == IGNORED).any())
+    is_mask = "mask" in name and is_tensor and x.ndim > 1 and is_binary(x)
+    if _is_label_key(name, parameters):
+        return True
+    if name in _AFTER_TOKENS and not is_mask:
+        is_text = is_whole and ("mask" in name or torch.equal(x, first))
+        if _are_classes(x) or has_ignored or is_text:
+            return True
+    if len(items) - 1 == parameters.usual:
+        return None if is_mask else True
+    looks_like_labels = _are_classes(x) or has_ignored or (is_whole and name in _TARGET_KEYS)
+    return None if looks_like_labels and len(items) != parameters.usual else False
 
 
 def _is_label_key(key: str, parameters: Parameters) -> bool:

@@ -3,7 +3,8 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
 from secinfer.batches import Call, read_batches
 from secinfer.display.units import format_share, printable
 from secinfer.errors import RangeError, SecinferError
+from secinfer.frontend.evaluate import evaluate_graph
 from secinfer.frontend.onnx import read_onnx
 from secinfer.module import SecureModule
-from secinfer.reports.error import Error, rank
+from secinfer.quant.quantized import Quantized
+from secinfer.reports.error import Error
 from secinfer.reports.examination import NO_SAMPLE
 from secinfer.reports.layers import in_words
 from secinfer.reports.report import Report
@@ -55,24 +58,13 @@ def assert_close(
     if isinstance(model, str | os.PathLike):
         model = read_onnx(Path(model))
     plain = model.module() if isinstance(model, ExportedProgram) else model
-
-    errors: defaultdict[str, Error] = defaultdict(Error)
-    worst: tuple[float, Call] | None = None
-    for call, _ in read_batches(x, secure.plans.parameters):
-        problem, error = _compare(secure, plain, call, errors, tolerance)
-        if problem:
-            raise AssertionError(_explain(problem, secure, call, tolerance))
-        if error is not None and (worst is None or error > worst[0]):
-            worst = error, call
-    if worst is None:
+    if not callable(plain):
+        raise TypeError(f"The second argument must be the float model, not {type(model).__name__}.")
+    calls = [batch.call for batch in read_batches(x, secure.plans.parameters)]  # a failure reads them again
+    if not any(leaf.numel() for leaf in tree_leaves(calls) if isinstance(leaf, Tensor)):
         raise ValueError(NO_SAMPLE)
-    for name, total in errors.items():
-        if total.value is not None and not total.value <= tolerance:
-            problem = (
-                f"The secure model's {name} has an error of {format_share(total.value)}, over the tolerance "
-                f"of {100 * tolerance:g}%."
-            )
-            raise AssertionError(_explain(problem, secure, worst[1], tolerance, worst[0]))
+    if problem := _find_problem(secure, plain, calls, tolerance):
+        raise AssertionError(_explain(problem, secure, plain, calls))
 
 
 def assert_accuracy(secure: SecureModule, data: Any, *, max_drop: float = 0.0) -> None:
@@ -107,47 +99,51 @@ def assert_accuracy(secure: SecureModule, data: Any, *, max_drop: float = 0.0) -
 
 
 @torch.no_grad()
+def _find_problem(
+    secure: Callable[..., Any], model: Callable[..., Any], calls: Sequence[Call], tolerance: float
+) -> str | None:
+    errors: defaultdict[str, Error] = defaultdict(Error)
+    for call in calls:
+        args, kwargs = tree_map_only(Tensor, Tensor.clone, tuple(call))  # the model may change them
+        try:
+            results = _tensors(secure(*call.args, **call.kwargs))
+        except RangeError as error:
+            return str(error).partition(" This error's")[0]
+        if problem := _compare(results, _tensors(model(*args, **kwargs)), errors, tolerance):
+            return problem
+    for name, total in errors.items():
+        if total.value is not None and not total.value <= tolerance:
+            return (
+                f"The secure model's {name} has an error of {format_share(total.value)}, over the tolerance "
+                f"of {100 * tolerance:g}%."
+            )
+    return None
+
+
 def _compare(
-    secure: SecureModule, model: Callable[..., Any], call: Call, errors: Mapping[str, Error], tolerance: float
-) -> tuple[str | None, float | None]:
-    """What is wrong beyond any doubt, and the worst error of this call, unless it has no output."""
-    args, kwargs = tree_map_only(Tensor, Tensor.clone, tuple(call))  # the model may change them
-    try:
-        results = _tensors(secure(*call.args, **call.kwargs))
-    except RangeError as error:
-        return str(error).partition(" This error's")[0], None
-    wanted, found = _tensors(model(*args, **kwargs)), []
+    results: Mapping[str, Tensor], wanted: Mapping[str, Tensor], errors: Mapping[str, Error], tolerance: float
+) -> str | None:
+    """What is wrong beyond any doubt. Differences between floats are only added to `errors`."""
     if len(results) != len(wanted):
-        return f"The secure model gives {list(results)}, and the model {list(wanted)}.", None
+        return f"The secure model gives {list(results)}, and the model {list(wanted)}."
     for y, (name, expected) in zip(results.values(), wanted.items(), strict=True):
         is_class = expected.is_floating_point() and not y.is_floating_point()
         if y.shape != (expected.shape[:-1] if is_class else expected.shape):
-            return (
-                f"The secure model's {name} is {list(y.shape)}, and the model's {list(expected.shape)}.",
-                None,
-            )
+            return f"The secure model's {name} is {list(y.shape)}, and the model's {list(expected.shape)}."
         if not expected.isfinite().all():
-            return f"The model's {name} has NaN or infinity.", None
-        if not y.numel():
-            continue
-        alone = Error()
+            return f"The model's {name} has NaN or infinity."
         if is_class:
-            alone.add(expected, expected)
+            (scores := Error()).add(expected, expected)
             behind = expected.amax(-1) - expected.gather(-1, y[..., None])[..., 0]
-            wrong = behind > _NEAR_TIE * tolerance * alone.deviation
+            wrong = behind > _NEAR_TIE * tolerance * scores.deviation
         elif expected.is_floating_point():
-            for error_sum in alone, errors[name]:
-                error_sum.add(expected, y)
+            errors[name].add(expected, y)
             wrong = ~y.isfinite()
         else:
             wrong = y != expected
         if wrong.any():
-            return (
-                f"The secure model's {name} is wrong in {int(wrong.sum()):,} of {y.numel():,} places.",
-                None,
-            )
-        found.append(rank(alone.value or 0.0))
-    return None, max(found, default=None)
+            return f"The secure model's {name} is wrong in {int(wrong.sum()):,} of {y.numel():,} places."
+    return None
 
 
 def _tensors(result: Any) -> dict[str, Tensor]:
@@ -156,20 +152,29 @@ def _tensors(result: Any) -> dict[str, Tensor]:
     return {name: x.cpu() for name, x in named.items() if isinstance(x, Tensor) and "past_key" not in name}
 
 
-def _explain(problem: str, secure: SecureModule, call: Call, tolerance: float, error: float = 0.0) -> str:
-    """`error` is the one that was measured on that call."""
+def _explain(problem: str, secure: SecureModule, model: Callable[..., Any], calls: Sequence[Call]) -> str:
     if not secure.plans.owns_weights:
         return f"{problem}\nThis module holds no weights, so the layer cannot be found."
     try:
-        report = secure.report([call])
+        report = secure.report(calls)
     except RangeError:  # a module without calibration refuses NaN outright
         return problem
-    if report.error is not None and report.error <= tolerance and report.error < error / 2:
-        return (
-            f"{problem}\nIts error is only {format_share(report.error)} against the model that was compiled, "
-            "so this model is not that one. Has it changed since, or is it in train mode?"
-        )
+    if report.tolerance and not report.not_finite:
+        compiled = partial(_in_floats, secure)
+        if _find_problem(compiled, model, calls, report.tolerance / 2):
+            return (
+                f"{problem}\nThe float model that was compiled fails too, so this model is not that one. Has "
+                "it changed since, or is it in train mode?"
+            )
     return _with_findings(problem, report)
+
+
+def _in_floats(secure: SecureModule, /, *args: Any, **kwargs: Any) -> Any:
+    """The result of the float model that was compiled."""
+    signature, inputs, program = secure.plans.match(Call(args, kwargs), secure=False)
+    if not isinstance(program, Quantized):  # the call has no sample
+        return secure.simulate(*args, **kwargs)
+    return signature.unflatten(evaluate_graph(program.graph, inputs), "cpu")
 
 
 def _with_findings(problem: str, report: Report) -> str:

@@ -54,7 +54,7 @@ class Ledger:
         carried = tuple(depth + 1 for depth in self._clocks[offline][sender])
         longer = max(0, max(carried) - self._rounds[offline])
         self._rounds[offline] += longer
-        self.add(Count(rounds=longer), offline=offline)
+        self.add(Count(rounds=longer, messages=1), offline=offline)
         self.count(transfer)
         return carried
 

@@ -30,6 +30,7 @@ class Count(NamedTuple):
     multiply_adds_64: int = 0
     modular_products: int = 0
     aes_blocks: int = 0
+    messages: int = 0
 
     @staticmethod
     def of_multiply_adds(count: int, word_bytes: int) -> "Count":

@@ -32,12 +32,14 @@ def disclose(
     found = _of_protocol(backend, result, separate_owners=hosting == "separate owners")
     source = "your private inputs, since no calibration was given" if deferred else "the calibration data"
     learns = {
-        "everyone": "the architecture, shapes, batch size, scales and bit widths, which show the rough "
-        f"magnitudes of the weights and of {source}",
+        "everyone": "the architecture, its constants, shapes and batch size; and the scales and bit widths, "
+        f"which show the rough magnitudes of the weights and of {source}",
         **found.learns,
     }
     if hosting == "one machine":
         learns["this machine"] = "everything, since all parties run on it; only a deployment keeps them apart"
+    else:
+        learns["everyone"] += "; also the layers' names and source lines, and who calls when"
     return found._replace(learns=learns)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from secinfer.batches import Batch
 from secinfer.display.progress import Job, progress
 from secinfer.frontend.signature import Signature
+from secinfer.plan.program import Argmax
 from secinfer.reports.error import Error, rank
 from secinfer.reports.labels import find_labels, judged_output
 from secinfer.reports.probe import Book, Findings, Probe
@@ -30,6 +31,7 @@ class Examination:
         self.first_out_of_range: list[int] = []
         self.not_finite = 0  # samples with NaN or infinity in an input or a float output
         self._errors: defaultdict[int, Error] = defaultdict(Error)
+        self._names = plans.parameters.positional
         self._probe: Probe | None = None
         self._largest: tuple[Signature, Program] | None = None
 
@@ -61,12 +63,15 @@ class Examination:
         if program is None:
             return
         if self._probe is None or self._probe.program is not program:
-            self._probe = Probe(program, self.book, self._errors)
+            self._probe = Probe(signature, program, self.book, self._errors)
             if self._largest is None or _size(program) >= _size(self._largest[1]):
                 self._largest = signature, program
         position, _ = judged_output(signature)
         slot, count, most = signature.results.slots[position], len(inputs[0]), program.simulator.piece
-        labels = find_labels(batch, slot, count)
+        named = dict(zip(self._names, batch.call.args, strict=False)) | batch.call.kwargs
+        last = program.plan.steps[program.plan.outputs[position]]
+        classes = int(last.labels.max()) + 1 if isinstance(last, Argmax) else None
+        labels = find_labels(batch, slot, count, named.get("input_ids"), classes)
         for start in range(0, count, most):
             rows = slice(start, start + most)
             piece = [x[rows] for x in inputs]

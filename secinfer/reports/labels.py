@@ -5,14 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from secinfer.batches import Batch, from_array
+from secinfer.batches import IGNORED, Batch, from_array, is_binary
 from secinfer.frontend.signature import Signature, Slot
-
-IGNORED = -100  # torch's and Hugging Face's label for a position that does not count
 
 
 class Labels(NamedTuple):
@@ -20,6 +17,7 @@ class Labels(NamedTuple):
 
     values: Tensor
     axis: int | None  # of the output's scores, if the values are classes; they have size 1 along it
+    repeat_tokens: bool  # as a causal language model's do, which Hugging Face shifts in the loss
 
 
 def judged_output(signature: Signature) -> tuple[int, str]:
@@ -31,7 +29,10 @@ def judged_output(signature: Signature) -> tuple[int, str]:
     return position, f"output{names[position]}"
 
 
-def find_labels(batch: Batch, slot: Slot, samples: int) -> Labels | None:
+def find_labels(
+    batch: Batch, slot: Slot, samples: int, tokens: Any = None, classes: int | None = None
+) -> Labels | None:
+    """`tokens` are the call's `input_ids`. An output that is already a class is one of `classes`."""
     if not batch.extras:
         return None
     if len(batch.extras) > 1:
@@ -40,34 +41,27 @@ def find_labels(batch: Batch, slot: Slot, samples: int) -> Labels | None:
             "labels. Keep only the labels, or give batches as dicts with the key 'labels'."
         )
     labels = _as_tensor(*batch.extras.values())
-    if _is_own_text(labels, batch, slot):
-        labels = F.pad(labels[:, 1:], (0, 1), value=IGNORED)
+    repeat_tokens = _repeat(labels, tokens) and slot.shape[1:2] == labels.shape[1:]
     shape, given = slot.shape_for(samples), _squeezed(labels.shape)
     if not slot.dtype.is_floating_point and given != _squeezed(shape) and is_one_hot(labels):
         labels = labels.byte().argmax(-1)
         given = _squeezed(labels.shape)
     if given == _squeezed(shape):
-        if not (slot.dtype.is_floating_point or _is_whole(labels)):
-            raise ValueError("The module gives classes, but the labels are not whole numbers.")
-        return Labels(_rows(labels, slot, samples), None)
-    for axis in _class_axes(slot):
+        if slot.dtype.is_floating_point:
+            return Labels(_rows(labels.double(), slot, samples), None, False)
+        return Labels(_rows(_as_classes(labels, classes), slot, samples), None, repeat_tokens)
+    for axis in class_axes(slot):
         if given == _squeezed((*shape[:axis], *shape[axis + 1 :])):
-            _check_classes(labels, shape[axis])
             narrow = replace(slot, shape=(*slot.shape[:axis], 1, *slot.shape[axis + 1 :]))
-            return Labels(_rows(labels.long(), narrow, samples), axis + 1)
+            return Labels(_rows(_as_classes(labels, shape[axis]), narrow, samples), axis + 1, repeat_tokens)
     raise ValueError(
         f"The labels have the shape {list(labels.shape)}, and the output {list(shape)}. They must be classes "
         "for its last or its second axis, or else have its shape."
     )
 
 
-def last_axis(slot: Slot) -> int | None:
-    """Of [samples, *slot.shape], if it can hold scores for classes."""
-    return len(slot.shape) if len(slot.shape) - 1 in _class_axes(slot) else None
-
-
-def _class_axes(slot: Slot) -> list[int]:
-    """Likeliest first. Images have their classes before their pixels."""
+def class_axes(slot: Slot) -> list[int]:
+    """Those that could hold scores, likeliest first. Images have their classes before their pixels."""
     last = len(slot.shape) - 1
     axes = (1, last) if last > 2 else (last, 1)
     batch = slot.batch.axis if slot.batch else None
@@ -91,33 +85,26 @@ def _as_tensor(labels: Any) -> Tensor:
     return tensor.detach().cpu()
 
 
-def _is_own_text(labels: Tensor, batch: Batch, slot: Slot) -> bool:
-    """Hugging Face gives a causal language model its own tokens as labels, and shifts them in the loss."""
-    tokens = batch.call.kwargs.get("input_ids")
+def _repeat(labels: Tensor, tokens: Any) -> bool:
     if not isinstance(tokens, Tensor) or labels.ndim != 2 or labels.shape != tokens.shape:
         return False
-    return slot.shape[1:2] == labels.shape[1:] and bool(
-        ((labels == tokens.cpu()) | (labels == IGNORED)).all()
-    )
+    return bool(((labels == tokens.cpu()) | (labels == IGNORED)).all())
 
 
-def _check_classes(labels: Tensor, classes: int) -> None:
-    if not _is_whole(labels):
-        raise ValueError(f"The output has {classes} classes, but the labels are not whole numbers.")
+def _as_classes(labels: Tensor, classes: int | None) -> Tensor:
+    if labels.is_floating_point() and labels.frac().any():
+        raise ValueError("The output is judged by its classes, but the labels are not whole numbers.")
     labels = labels.long()
-    if len(strays := labels[(labels != IGNORED) & ((labels < 0) | (labels >= classes))]):
+    if classes and len(strays := labels[(labels != IGNORED) & ((labels < 0) | (labels >= classes))]):
         raise ValueError(
             f"The output has {classes} classes, numbered from 0, but there is a label {int(strays[0])}. "
             f"Give {IGNORED} for any that should not count."
         )
+    return labels
 
 
-def _is_whole(labels: Tensor) -> bool:
-    return not (labels.is_floating_point() and labels.frac().any())
-
-
-def is_one_hot(labels: Tensor) -> bool:
-    return labels.ndim > 0 and bool(((labels == 0) | (labels == 1)).all() and (labels.sum(-1) == 1).all())
+def is_one_hot(labels: Tensor, axis: int = -1) -> bool:
+    return labels.ndim > 0 and is_binary(labels) and bool((labels.sum(axis) == 1).all())
 
 
 def _rows(labels: Tensor, slot: Slot, samples: int) -> Tensor:

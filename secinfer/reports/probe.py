@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from secinfer.frontend.evaluate import run_graph
+from secinfer.frontend.signature import Signature
 from secinfer.plan.layers import layers_of, operation
-from secinfer.plan.program import Argmax, Plan, Rescale
+from secinfer.plan.program import Argmax, Linear, Lookup, Plan, Rescale
 from secinfer.quant.calibration import judged
 from secinfer.quant.quantized import Quantized
 from secinfer.reports.error import Error
@@ -57,7 +58,9 @@ def step_names(plan: Plan) -> list[StepName]:
 class Probe:
     """Adds what it finds to `book`, and each judged output's error to `errors`. A saved plan has no graph."""
 
-    def __init__(self, program: "Program", book: Book, errors: defaultdict[int, Error]) -> None:
+    def __init__(
+        self, signature: Signature, program: "Program", book: Book, errors: defaultdict[int, Error]
+    ) -> None:
         self.program, self._errors, steps = program, errors, program.plan.steps
         self._findings = [book[name] for name in step_names(program.plan)]
         self._checks = {at: x for at, x in enumerate(steps) if isinstance(x, Rescale) and x.checked}
@@ -68,7 +71,15 @@ class Probe:
         self._judged = judged(self._graph) if self._graph else []
         self._nodes: dict[int, int] = {}  # by step, the graph's node that it completes
         latest, classes = -1, set[int]()
+        # Tokens and masks fill their ranges by design, until a layer turns them into activations.
+        self._tokens = {at for at, x in enumerate(signature.arguments.slots) if not x.dtype.is_floating_point}
         for at, step in enumerate(steps):
+            if (
+                step.sources
+                and self._tokens.issuperset(step.sources)
+                and not isinstance(step, Linear | Lookup)
+            ):
+                self._tokens.add(at)
             if isinstance(step, Argmax) or classes.intersection(step.sources):
                 classes.add(at)  # the distance between two classes means nothing
         for node, value in enumerate(self._values):
@@ -121,16 +132,14 @@ class Probe:
         smallest, largest = x.amin(1).double(), x.amax(1).double()
         refused = ~((smallest >= low) & (largest <= high))
         middle = (low + high) / 2
-        # Tokens and masks fill their ranges by design.
-        is_measured = x.is_floating_point() and step.bits > 1
-        used = torch.maximum(largest - middle, middle - smallest) / (high - middle) if is_measured else None
+        used = torch.maximum(largest - middle, middle - smallest) / (high - middle) if step.bits > 1 else None
         self._note(at, used, refused, left)
         return x.double().masked_fill(refused[:, None], middle) if refused.any() else x
 
     def _note(self, at: int, used: Tensor | None, out_of_range: Tensor, left: Tensor) -> None:
         """A sample's values mean nothing once it has left a range."""
         findings = self._findings[at]
-        if used is not None and len(used := used[~left & used.isfinite()]):
+        if used is not None and at not in self._tokens and len(used := used[~left & used.isfinite()]):
             findings.range_used = max(float(used.max()), findings.range_used or 0.0)
         findings.out_of_range += int((out_of_range & ~left).sum())
         left |= out_of_range

@@ -16,13 +16,17 @@ from secinfer.reports.disclosure import Hosting, disclose
 from secinfer.reports.examination import Examination
 from secinfer.reports.labels import judged_output
 from secinfer.reports.layers import growths, in_words, tabulate
-from secinfer.reports.times import LAN, WAN, Estimate, estimate
+from secinfer.reports.times import LAN, WAN, Estimate, Machine
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PLACES = 3
-_THRESHOLDS = {"probabilities": ", taking outputs over 0.5 as 1", "logits": ", taking outputs over 0 as 1"}
+_READINGS = {
+    "next tokens": ", in predicting the next token",
+    "probabilities": ", taking outputs over 0.5 as 1",
+    "logits": ", taking outputs over 0 as 1",
+}
 _TIME_COLUMNS = (
     Column("network", "network"),
     *(Column(part, part, format_seconds) for part in Estimate._fields),
@@ -31,7 +35,7 @@ _TIME_COLUMNS = (
 )
 TIME_NOTE = (
     "Times are rough: half a round trip for each round, the busiest link's bytes at the bandwidth, and the "
-    "predicted work at the rates of two CPU cores that all parties share."
+    "predicted work on this machine's CPU, shared by all parties. A first call takes longer."
 )
 
 
@@ -70,13 +74,15 @@ class Report(Page):
         self.layers, self.steps = tabulate(program.plan, seen.book, self.cost)
         self.growths = growths(program.plan, self.layers)
         self.disclosure = disclose(backend, signature, program.plan, hosting, deferred=seen.plans.deferred)
+        self._machine = Machine.here()
         self._title, self._unit = title, "sample" if signature.batched else "call"
         self._output = judged_output(signature)[1] if len(signature.results.slots) > 1 else None
         self._shapes = ", ".join(str(list(slot.shape_for(self.batch))) for slot in signature.arguments.slots)
 
     def seconds(self, network: Network, *, prepared: bool = False) -> float:
         """The estimated time of a call on that network: all of it, or what is left after `prepare`."""
-        return estimate(self.prepared_cost if prepared else self.cost, network, online_only=prepared).seconds
+        cost = self.prepared_cost if prepared else self.cost
+        return self._machine.estimate(cost, network, online_only=prepared).seconds
 
     def records(self) -> list[dict[str, Any]]:
         """A dict of plain values for each layer, for `pandas.DataFrame`."""
@@ -133,7 +139,7 @@ class Report(Page):
             if self.float_accuracy is not None:
                 change = 100 * (self.accuracy - self.float_accuracy)
                 text += f", {self.float_accuracy:.2%} float ({change:+.2f} points)"
-            yield Fact("accuracy", text + _THRESHOLDS.get(self.task, ""))
+            yield Fact("accuracy", text + _READINGS.get(self.task, ""))
         if self.rmse is not None:
             beside = "" if self.float_rmse is None else f", {self.float_rmse:.4g} float"
             yield Fact("RMS error", f"{self.rmse:.4g} secure{beside}, against the labels")
@@ -186,7 +192,7 @@ class Report(Page):
         yield Fact("memory", f"{format_bytes(self.cost.memory)} at the peak, for all parties together")
 
     def _time(self, name: str, network: Network) -> dict[str, Any]:
-        parts = estimate(self.cost, network, online_only=False)
+        parts = self._machine.estimate(self.cost, network, online_only=False)
         return {
             "network": f"{name}: {network.rtt_ms:g} ms, {network.mbit:g} Mbit/s",
             **parts._asdict(),

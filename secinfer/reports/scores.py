@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from torch import Tensor
 
+from secinfer.batches import IGNORED, is_binary
 from secinfer.frontend.signature import Slot
-from secinfer.reports.labels import IGNORED, Labels, is_one_hot, last_axis
+from secinfer.reports.labels import Labels, class_axes, is_one_hot
 
-Task: TypeAlias = Literal["classes", "probabilities", "logits", "regression", "unlabelled"]
-
+Task: TypeAlias = Literal["next tokens", "classes", "probabilities", "logits", "regression", "unlabelled"]
+"""The first that fits all the data is taken."""
 
 _SLACK = 0.05  # by which a probability in fixed point may pass 0 or 1
 
@@ -41,8 +42,7 @@ class Scorer:
     """One batch cannot tell what the task is, so it keeps count for each until some batch rules it out."""
 
     def __init__(self) -> None:
-        tasks: list[Task] = ["classes", "probabilities", "logits", "regression", "unlabelled"]
-        self._sums = {task: _Sums() for task in tasks}
+        self._sums: dict[Task, _Sums] = {}
         self._has_float = False
 
     def add(
@@ -61,34 +61,40 @@ class Scorer:
             parts = counts, right, (floats == truth) & sound, same
             found[task] = _Sums(*(int((x & counts).sum()) for x in parts))
 
-        def by_largest(task: Task, axis: int, truth: Tensor | None) -> None:
-            answers, floats = secure.argmax(axis, keepdim=True), plain.argmax(axis, keepdim=True)
-            tally(task, answers, floats, floats if truth is None else truth, finite.all(axis, keepdim=True))
+        def by_class(task: Task, axis: int | None, truth: Tensor | None) -> None:
+            """With no axis of scores, the outputs are classes already."""
+            answers, floats = (y if axis is None else y.argmax(axis, keepdim=True) for y in (secure, plain))
+            sound = finite if axis is None else finite.all(axis, keepdim=True)
+            tally(task, answers, floats, floats if truth is None else truth, sound)
 
-        axis, finite = last_axis(slot), plain.isfinite()
-        if not slot.dtype.is_floating_point:
-            tally("classes" if labels else "unlabelled", secure, plain, (labels or [plain])[0], finite)
-        elif labels is None:
+        axes, finite = [axis + 1 for axis in class_axes(slot)], plain.isfinite()
+        if labels is None:
             found["unlabelled"] = _Sums()
-            if axis and axis <= 3:  # the last axis of an image holds no classes
-                by_largest("unlabelled", axis, None)
-        elif labels.axis is not None:
-            by_largest("classes", labels.axis, labels.values)
+            if not slot.dtype.is_floating_point:
+                by_class("unlabelled", None, None)
+            elif (last := len(slot.shape)) in axes and last <= 3:  # an image's last axis holds no classes
+                by_class("unlabelled", last, None)
+        elif labels.axis is not None or not slot.dtype.is_floating_point:
+            by_class("classes", labels.axis, labels.values)
+            if labels.repeat_tokens:
+                following = labels.values.roll(-1, 2)
+                following[:, :, -1] = IGNORED
+                by_class("next tokens", labels.axis, following)
         else:
             truth = labels.values
-            if axis and is_one_hot(truth):
-                by_largest("classes", axis, truth.byte().argmax(axis, keepdim=True))
-            if ((truth == 0) | (truth == 1)).all():
-                tally("logits", secure > 0, plain > 0, truth.long(), finite)
+            if axis := next((axis for axis in axes if is_one_hot(truth, axis)), None):
+                by_class("classes", axis, truth.argmax(axis, keepdim=True))
+            if is_binary(truth[truth != IGNORED]):
+                tally("logits", secure > 0, plain > 0, truth, finite)
                 if not ((plain < -_SLACK) | (plain > 1 + _SLACK)).any():
-                    tally("probabilities", secure > 0.5, plain > 0.5, truth.long(), finite)
+                    tally("probabilities", secure > 0.5, plain > 0.5, truth, finite)
             kept = in_range.expand_as(truth)
-            errors = (float((y - truth.double())[kept].square().sum()) for y in (secure, plain))
+            errors = (float((y - truth)[kept].square().sum()) for y in (secure, plain))
             found["regression"] = _Sums(int(kept.sum()), next(errors), next(errors))
         self._merge(found)
 
     def score(self) -> Score:
-        task, sums = next(iter(self._sums.items()))
+        task, sums = next(iter(self._sums.items()), (Score().task, _Sums()))
         if not sums.count:
             return Score(task)
         secure, plain, same = (x / sums.count for x in (sums.secure, sums.plain, sums.same))
@@ -101,7 +107,8 @@ class Scorer:
         return score if self._has_float else score._replace(float_accuracy=None, agreement=None)
 
     def _merge(self, found: dict[Task, _Sums]) -> None:
-        self._sums = {task: sums for task, sums in self._sums.items() if task in found}
+        possible = self._sums or {task: _Sums() for task in get_args(Task)}
+        self._sums = {task: sums for task, sums in possible.items() if task in found}
         if not self._sums:
             raise ValueError("The batches' labels are not all of one kind, or some batches have none.")
         for task, sums in self._sums.items():

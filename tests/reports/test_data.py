@@ -21,6 +21,16 @@ class Rows:
         return {"features": self.x[at], "label": self.y[at], "idx": at, "sentence": "text"}
 
 
+class Frame(Rows):
+    """Like a data frame, it can be indexed, but not by sample."""
+
+    def __init__(self, x):
+        self.x = x.numpy()
+
+    def __array__(self, dtype=None, copy=None):
+        return self.x
+
+
 class Stream(IterableDataset):
     def __init__(self, x, y):
         self.pairs = list(zip(x.double().numpy(), y.tolist(), strict=True))
@@ -58,7 +68,9 @@ def test_every_form_gives_the_same_inputs_and_accuracy(secure, model, x, labels,
     assert report.accuracy == int((secure.simulate(x).argmax(1) == labels).sum()) / 200
 
 
-@pytest.mark.parametrize("form", [np.asarray, lambda x: x.split(50), lambda x: list(x.split(100))])
+@pytest.mark.parametrize(
+    "form", [np.asarray, Frame, lambda x: x.split(50), lambda x: x.split(150), lambda x: list(x.split(100))]
+)
 def test_unlabelled_forms(secure, x, form):
     report = secure.report(form(x))
     assert (report.samples, report.accuracy, report.task) == (200, None, "unlabelled")
@@ -106,6 +118,16 @@ def test_labels_are_told_from_optional_arguments(x, labels):
     assert read((x, mask)) == (2, [], [])
     assert read((x, mask, labels)) == (2, [], ["item 2"])
     assert read({"input_ids": x, "labels": labels}) == (0, ["input_ids"], ["'labels'"])
-    assert read((x, labels), usual=1) == (1, [], ["item 1"])
+    tokens = x.abs().mul(9).long()
+    for targets in labels, tokens, tokens.masked_fill(mask, -100), tokens % 3:
+        assert read((tokens, targets)) == read((tokens, targets), usual=2) == (1, [], ["item 1"])
     with pytest.raises(ValueError, match="labels, or the model's optional argument 'attention_mask'"):
-        read((x, labels))
+        read((tokens, mask.long()), usual=1)
+
+    other = {"positional": ["x", "step"], "required": ["x"], "keywords": ["x", "step"]}
+    assert read((x, labels), **other, usual=1) == (1, [], ["item 1"])
+    assert read((x, labels), **other, usual=2) == (2, [], [])
+    with pytest.raises(ValueError, match="optional argument 'step'"):
+        read((x, labels), **other)
+    with pytest.raises(TypeError, match="only the keywords"):
+        read((x, labels), positional=[])

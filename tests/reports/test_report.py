@@ -11,7 +11,7 @@ from torch import nn
 
 import secinfer
 from secinfer.reports.disclosure import disclose
-from secinfer.reports.times import WAN
+from secinfer.reports.times import WAN, Machine
 from tests.api.helpers import mlp, noise, relative_error
 from tests.display.test_pages import Read
 
@@ -55,6 +55,29 @@ def test_samples_out_of_range_are_counted_and_placed(secure, model, x, labels):
     kept = [at for at in range(200) if at not in (3, 9, 150)]
     assert report.accuracy == int((secure.simulate(x[kept]).argmax(1) == labels[kept]).sum()) / 200
     assert "3 samples, starting with samples 3, 9, 150" in report.text(200)
+
+
+def test_tokens_fill_no_range_and_may_come_by_position():
+    class Bigrams(nn.Embedding):
+        def forward(self, input_ids):
+            return super().forward(input_ids)
+
+    model, tokens = Bigrams.from_pretrained(torch.eye(7).roll(1, 1)).eval(), torch.arange(60).view(10, 6) % 7
+    report = secinfer.compile(model, tokens).report((tokens, tokens))
+    assert (report.predictions, report.accuracy) == (50, 1)
+    assert "next token" in report.text(200)
+    assert all((row["range_used"] or 0) < 0.5 for row in report.layers)
+
+
+def test_computing_follows_the_machine_and_the_lanes(secure, model, x):
+    def computing(module, cores, yardstick):
+        return (
+            Machine(cores, yardstick).estimate(module.report(batch=12).cost, WAN, online_only=False).computing
+        )
+
+    assert computing(secure, 2, 2) == pytest.approx(2 * computing(secure, 2, 1))
+    assert computing(secure, 1, 1) / 2 < computing(secure, 2, 1) < computing(secure, 1, 1)
+    assert computing(secinfer.compile(model, x, network=WAN), 2, 1) > 3 * computing(secure, 2, 1)
 
 
 def test_no_batch_is_kept(secure, x):

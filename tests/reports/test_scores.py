@@ -10,13 +10,13 @@ from secinfer.reports.scores import Scorer
 from tests.api.helpers import noise, relative_error
 
 
-def score(*batches, axis=0, **kwargs):
+def score(*batches, axis=0, tokens=None):
     """Each batch is the secure output, the float one and the labels."""
     scorer = Scorer()
     for secure, plain, labels in batches:
         samples = secure.shape[axis]
         slot = Slot(tuple(secure.narrow(axis, 0, 1).shape), secure.dtype, BatchAxis(axis))
-        found = find_labels(Batch(Call((), kwargs), {"labels": labels}), slot, samples)
+        found = find_labels(Batch(Call((), {}), {"labels": labels}), slot, samples, tokens)
         rows = (slot.to_rows(y, samples) for y in (secure, plain))
         scorer.add(slot, *rows, torch.ones(samples, dtype=torch.bool), found)
     return scorer.score()
@@ -41,8 +41,23 @@ def test_an_answer_for_each_position(shape, classes, batch):
 def test_a_language_model_is_judged_on_the_next_token():
     tokens = noise(3, 6, 9).argmax(2)
     logits = F.one_hot(tokens.roll(-1, 1), 9).float()
-    found = score((logits, logits, tokens), input_ids=tokens)
-    assert (found.predictions, found.accuracy) == (15, 1)
+    found = score((logits, logits, tokens), tokens=tokens)
+    assert (found.task, found.predictions, found.accuracy) == ("next tokens", 15, 1)
+
+
+def test_a_masked_model_is_not_though_a_batch_repeats_its_tokens():
+    tokens = noise(3, 6, 9).argmax(2)
+    kept, masked = ((F.one_hot(y, 9).float(),) * 2 + (y,) for y in (tokens, (tokens + 1) % 9))
+    found = score(kept, masked, tokens=tokens)
+    assert (found.task, found.predictions, found.accuracy) == ("classes", 36, 1)
+
+
+def test_one_hot_pixels_and_ignored_binary_labels():
+    y = noise(6, 3, 4, 5)
+    found = score((y, y, F.one_hot(y.argmax(1)).movedim(-1, 1)))
+    assert (found.task, found.predictions, found.accuracy) == ("classes", 120, 1)
+    found = score((y, y, (y > 0).long().masked_fill(y > 1, -100)))
+    assert (found.task, found.predictions, found.accuracy) == ("logits", int((y <= 1).sum()), 1)
 
 
 @pytest.mark.parametrize("width", [1, 3])

@@ -27,7 +27,7 @@ def test_failures_name_the_layer_where_the_error_grows(x):
     model = nn.Sequential(OrderedDict(layers)).eval()
     with secinfer.compile(model, x, quant=secinfer.ScaleQuant(bits=8)) as secure:
         with pytest.raises(AssertionError, match=r"(?s)tolerance of 2%.*grows most in second \("):
-            assert_close(secure, model, x)
+            assert_close(secure, model, iter(x.split(199)))
         data = x, model(x).argmax(1)
         report = secure.report(data)
         drop = 100 * (1 - report.accuracy)
@@ -74,8 +74,10 @@ def test_nan_and_empty_data_never_pass(secure, model, x, labels):
 def test_classes_may_differ_only_on_a_near_tie(model, x):
     with secinfer.compile(model, x, output="argmax") as secure:
         assert_close(secure, model, x)
-        with pytest.raises(AssertionError, match="wrong in 1 of 200"):
+        with pytest.raises(AssertionError, match=r"(?s)wrong in 1 of 200.*not that one"):
             assert_close(secure, lambda x: torch.cat([-model(x[:1]), model(x[1:])]), x)
+        with pytest.raises(ValueError, match="there is a label 5"):
+            assert_accuracy(secure, (x, model(x).argmax(1) + 1))
 
 
 def test_a_saved_model_needs_a_tolerance(secure, model, x, labels, tmp_path):
