@@ -1,9 +1,5 @@
-"""A report's estimated times against real calls, and the constants of `secinfer/reports/times.py` that fit.
+"""A report's estimated times against real calls, the constants that fit them, and the report's own time."""
 
-`./run benchmark reports cost` instead times the report itself.
-"""
-
-import sys
 from functools import partial
 
 import torch
@@ -11,6 +7,7 @@ import torch
 import secinfer
 from benchmarks.floors.cases import CASES, SETTINGS
 from benchmarks.models import cifar10, trained_resnet
+from benchmarks.parts import run_parts
 from benchmarks.table import Table
 from benchmarks.timing import timed, timings
 from secinfer.reports.times import LAN, UNIT_SECONDS, WAN, Machine
@@ -86,8 +83,8 @@ def fit(loads: list[dict[str, float]], times: list[float]) -> dict[str, float]:
 
 @torch.no_grad()
 def cost() -> None:
-    model, (images, labels) = trained_resnet(32), cifar10("train_2000")
-    secure = secinfer.compile(model, images[:256])
+    model, (images, labels) = trained_resnet(20), (x[:500] for x in cifar10("train_2000"))
+    secure = secinfer.compile(model, images[:64])
     secure.report(images[:16])
     works = {
         "plain torch s": lambda: [model(part) for part in images.split(64)],
@@ -95,10 +92,9 @@ def cost() -> None:
         "report s": lambda: secure.report((images, labels)),
     }
     Table().row(
-        {"model": "ResNet-32", "images": "2,000", **{k: round(timed(x)[1], 1) for k, x in works.items()}}
+        {"model": "ResNet-20", "images": len(images), **{k: round(timed(x)[1], 1) for k, x in works.items()}}
     )
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["estimates"]:
-        {"cost": cost, "estimates": estimates}[part]()
+    run_parts(estimates, cost)
