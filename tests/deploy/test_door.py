@@ -42,7 +42,7 @@ def test_a_server_with_another_certificate_is_refused(cluster):
 @pytest.mark.parametrize(
     ("field", "value", "complaint"),
     [
-        ("version", 2, "it speaks protocol version 2, and server. version 1"),
+        ("version", 999, f"it speaks protocol version 999, and server. version {notes.VERSION}"),
         (
             "caller",
             "server2",
