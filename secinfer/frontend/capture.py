@@ -120,7 +120,7 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
 
     def call(fakes: Sequence[Tensor]) -> list[Tensor]:
         args, kwargs = arguments.filled(fakes)
-        with Substitutes(), reads, locator, _symbolic_len(), Shortcuts():
+        with Substitutes(), reads, locator, _symbolic_len(), Shortcuts():  # type: ignore[no-untyped-call]
             leaves, tree = tree_flatten(model(*args, **kwargs))
         results.append(Structure(tree, tuple(leaves)))
         return _tensors_among(leaves)

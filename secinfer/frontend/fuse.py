@@ -3,7 +3,7 @@
 Only public numbers can enter a table, so a weight ends a chain.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -68,7 +68,7 @@ def _increases(link: Node) -> bool:
     return isinstance(link, Function) and link.increasing
 
 
-def _meaning(link: Node) -> Hashable:
+def _meaning(link: Node) -> tuple[object, ...]:
     """All that decides a link's value."""
     if isinstance(link, Add):
         return link.sources, link.coefficients, None if link.bias is None else link.bias.item()

@@ -23,7 +23,7 @@ class _Panel(NamedTuple):
     series: dict[str, str]  # each record's key, and its name in the legend
     format: Callable[[Any], str]
 
-    def tick(self, value: float, position: int) -> str:
+    def tick(self, value: float, position: float) -> str:
         return self.format(value) if value else "0"
 
 

@@ -53,8 +53,8 @@ def batch_norm(
 @lowers(aten.batch_norm, acts_on=no_axis)
 def whole_batch_norm(builder: Builder, *args: Any) -> View:
     """In train mode it never comes here, since `functional` has torch take it apart."""
-    *operands, _training, momentum, epsilon, _cudnn = args
-    return batch_norm(builder, *operands, momentum=momentum, epsilon=epsilon)[0]
+    view, weight, bias, mean, variance, _training, momentum, epsilon, _cudnn = args
+    return batch_norm(builder, view, weight, bias, mean, variance, momentum, epsilon)[0]
 
 
 @lowers(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional, acts_on=no_axis)
