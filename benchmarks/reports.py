@@ -3,6 +3,7 @@
 from functools import partial
 
 import torch
+from torch import Tensor
 
 import secinfer
 from benchmarks.floors.cases import CASES, SETTINGS
@@ -33,8 +34,7 @@ CALIBRATION_SAMPLES = 16
 
 
 def estimates() -> None:
-    """The constants are fitted to the calls with no network, so the LAN and the WAN check the rest."""
-    table, machine, loads, times = Table(), Machine.here(), [], []
+    table, machine, observed = Table(), Machine.here(), []
     for name, setting, calls in ROWS:
         x = CASES[name].data()
         compiled = secinfer.compile(CASES[name].model(), x[:CALIBRATION_SAMPLES], **SETTINGS[setting])
@@ -44,10 +44,9 @@ def estimates() -> None:
             with secinfer.SecureModule(compiled.plans, Session(backend, network=network), name) as secure:
                 report = secure.report(batch=batch)
                 measured = min(timings(partial(secure, x[:batch]), 1 if network else 3))
-            if not network:
-                loads.append(machine.load(report.cost.offline.plus(report.cost.online)))
-                times.append(measured)
-            estimated = report.seconds(network or secinfer.Network())
+            parts = machine.estimate(report.cost, network or secinfer.Network(), online_only=False)
+            load, estimated = machine.load(report.cost.offline.plus(report.cost.online)), parts.seconds
+            observed.append([measured, parts.latency + parts.transfer, *load.values()])
             table.row(
                 {
                     "model": name,
@@ -61,24 +60,26 @@ def estimates() -> None:
             )
     print(f"\nFor secinfer/reports/times.py, from {machine.cores} cores:\n")
     print(f"YARDSTICK_SECONDS = {machine.yardstick_seconds:.2e}\nUNIT_SECONDS = {{")
-    for unit, seconds in fit(loads, times).items():
+    for unit, seconds in fit(torch.tensor(observed, dtype=torch.float64)).items():
         print(f'    "{unit}": {seconds:.1e},')
     print("}")
 
 
-def fit(loads: list[dict[str, float]], times: list[float]) -> dict[str, float]:
-    """Least squares on the logarithms of the ratios. A unit that the calls say little about stays put."""
-    counts = torch.tensor([[load[unit] for unit in UNIT_SECONDS] for load in loads], dtype=torch.float64)
-    shares = counts * torch.tensor(list(UNIT_SECONDS.values())) / torch.tensor(times)[:, None]
-    changes = torch.zeros(len(UNIT_SECONDS), dtype=torch.float64, requires_grad=True)
+def fit(observed: Tensor) -> dict[str, float]:
+    """From each call's seconds, its seconds on the wire, and its load.
+
+    It is least squares on the logarithms of the ratios. A unit that the calls say little about stays put.
+    """
+    measured, wire, loads = observed[:, 0], observed[:, 1], observed[:, 2:]
+    before = torch.tensor(list(UNIT_SECONDS.values()), dtype=torch.float64)
+    changes = torch.zeros_like(before, requires_grad=True)
     optimizer = torch.optim.Adam([changes], lr=0.02)
     for _ in range(500):
+        ratios = (wire + loads @ (before * changes.exp())) / measured
         optimizer.zero_grad()
-        ((shares @ changes.exp()).log().square().sum() + 0.02 * changes.square().sum()).backward()
+        (ratios.log().square().sum() + 0.02 * changes.square().sum()).backward()
         optimizer.step()
-    return {
-        unit: UNIT_SECONDS[unit] * x for unit, x in zip(UNIT_SECONDS, changes.exp().tolist(), strict=True)
-    }
+    return dict(zip(UNIT_SECONDS, (before * changes.exp()).tolist(), strict=True))
 
 
 @torch.no_grad()
