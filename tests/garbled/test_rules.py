@@ -15,7 +15,7 @@ import torch
 from secinfer import ProtocolAbort, SecinferError
 from secinfer.backends.garbled import tables as table_module
 from secinfer.backends.garbled.garbler import Garbling
-from secinfer.backends.garbled.owners import fingerprints
+from secinfer.backends.garbled.owners import encode_batch, fingerprints
 from secinfer.backends.garbled.tables import OutgoingTables, StoredTables
 from secinfer.backends.garbled.walk import Network
 from secinfer.garbling import Evaluator, Garbler
@@ -123,6 +123,13 @@ def test_the_results_owner_holds_no_weight_and_nothing_that_gives_the_offset(sec
     assert not differ_by(blocks(offset)[0], held + blocks(answer))
     weights = secure.latest_plan()[1].weights.values()
     assert not any(x.is_floating_point() or any(x is weight for weight in weights) for x in tensors)
+
+
+def test_one_circuit_never_encodes_two_samples_of_a_batch():
+    sketch = Sketch()
+    sample = Sample(sketch, sketch.plan(sketch.rescale(sketch.input(4, 9), 2)))
+    with pytest.raises(ValueError, match="cannot encode"):
+        encode_batch([sample.encoder], sketch.samples(2))
 
 
 def test_every_circuit_of_every_garbler_is_fresh(secure, images):

@@ -96,6 +96,10 @@ def bits_of(x: Tensor, bits: int) -> Tensor:
 
 def choose_labels(zeros: Tensor, offset: Tensor, bits: Tensor) -> Tensor:
     """Only the lowest bit of each choice counts, so no choice gives anything but one of the two labels."""
+    if bits.shape != zeros.shape[:-1]:  # two choices for one wire would give away the offset
+        raise ValueError(
+            f"Labels of shape {list(zeros.shape)} cannot encode bits of shape {list(bits.shape)}."
+        )
     return zeros ^ (-(bits[..., None].long() & 1) & offset)
 
 

@@ -15,7 +15,7 @@ from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.generator import fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.links import Links
-from secinfer.net.meter import BEGIN, END
+from secinfer.net.meter import END
 from secinfer.ops.devices import placed
 from secinfer.plan.program import Result, Weights
 
@@ -31,15 +31,17 @@ class GarbledClient(Client):
         for _ in range(samples):
             self._links.sweep(1)
             garbling, tables = self._draw(), StoredTables.empty(self._circuit)
+            self._links.send(
+                EVALUATOR, garbling.key, offline=True
+            )  # first, as a server drops a silent client
             decoder = garbling.garble(tables, self._links.enter)
             zeros, offset = garbling.encoder.surrender()
             materials.append(
                 {"zeros": zeros, "offset": offset, "key": garbling.key, "fingerprints": decoder.fingerprints}
             )
             self._links.enter(END)
-            self._links.send(EVALUATOR, garbling.key, offline=True)
             self._links.send(EVALUATOR, tables.data.cpu(), offline=True)
-            self._links.meter.itemize([(BEGIN, SEED_BYTES), *self._circuit.step_bytes.items()], offline=True)
+            self._links.meter.itemize(self._circuit.step_bytes.items(), offline=True)
         return materials
 
     def infer(self, inputs: Sequence[Tensor], prepared: Sequence[Material]) -> Result:
