@@ -1,4 +1,4 @@
-// Tabula's online work on one item, for every device. A job is a function of the item's number.
+// Tabula's work on one item, for every device. A job is a function of the item's number.
 //
 // Only opened values decide a branch or an address. Of the two parties' shares, `one` is that of the
 // number 1.
@@ -114,23 +114,22 @@ SECINFER_INLINE int64_t words_of_table(int bits) {
 }
 
 // With a new top bit a of the mask, the table t becomes a | t where e's top bit is clear, and a & t where it
-// is set. `crossed` is a share of each party's a times the other's t.
+// is set. `crossed` is a share of each party's a times the other's t. An item is one word of t.
 struct DoubleTableJob {
   const uint32_t *tables, *crossed, *top_bits;
   uint32_t* doubled;
   int bits;
 
-  SECINFER_INLINE void operator()(int64_t i) const {
-    const int64_t words = words_of_table(bits);
+  SECINFER_INLINE void operator()(int64_t at) const {
+    const int spanned = bits > 5 ? bits - 5 : 0;  // a table has 2^spanned words
+    const int64_t i = at >> spanned;
     const uint32_t top = 0 - (top_bits[i] & 1);
-    for (int64_t at = i * words; at < (i + 1) * words; ++at) {
-      const uint32_t upper = crossed[at] ^ (tables[at] & top), lower = tables[at] ^ upper ^ top;
-      if (bits < 5) {
-        doubled[at] = (lower & lowest_bits<uint32_t>(1 << bits)) | upper << (1 << bits);
-      } else {
-        doubled[at + i * words] = lower;
-        doubled[at + (i + 1) * words] = upper;
-      }
+    const uint32_t upper = crossed[at] ^ (tables[at] & top), lower = tables[at] ^ upper ^ top;
+    if (bits < 5) {
+      doubled[at] = (lower & lowest_bits<uint32_t>(1 << bits)) | upper << (1 << bits);
+    } else {
+      doubled[at + (i << spanned)] = lower;
+      doubled[at + ((i + 1) << spanned)] = upper;
     }
   }
 };

@@ -69,7 +69,7 @@ class TableOps {
       Tensor doubled = on.runner.allocate({count, words_of_table(width + 1)}, ScalarType::Int);
       on.runner.run(DoubleTableJob{on.bits(tables, count * words), on.bits(crossed, count * words),
                                    on.bits(top_bits, count), write<uint32_t>(doubled), width},
-                    count, 4 * words);
+                    count * words, 4);
       return doubled;
     });
   }

@@ -21,6 +21,7 @@ from secinfer.crypto.parameters import BASE_TRANSFERS, CHECK_TRANSFERS, LABEL_BY
 from secinfer.errors import ProtocolAbort
 from secinfer.net.links import Links
 from secinfer.ops import aes
+from secinfer.ops.devices import placed
 from secinfer.ops.transfer import choose_keys, hash_keys, offer_keys, offer_words, take_words
 
 _DEPTH = 4
@@ -204,8 +205,8 @@ def _bits(secret: Tensor) -> Tensor:
 
 
 def _pack(choices: Tensor) -> Tensor:
-    packed = np.packbits(choices.to(torch.uint8).numpy(), bitorder="little")
-    return torch.from_numpy(np.pad(packed, (0, -len(packed) % 16)))
+    packed = np.packbits(placed(choices, ring=torch.uint8).numpy(), bitorder="little")
+    return torch.from_numpy(np.concatenate([packed, np.zeros(-len(packed) % 16, np.uint8)]))
 
 
 def _rows(shape: tuple[int, int]) -> Tensor:

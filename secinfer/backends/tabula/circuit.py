@@ -7,8 +7,9 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
+from secinfer.backends.pieces import even_pieces
 from secinfer.backends.tabula import linear
-from secinfer.backends.tabula.gadgets.base import Gadget, even_parts
+from secinfer.backends.tabula.gadgets.base import Gadget
 from secinfer.backends.tabula.gadgets.lookup import CompactLookup, Lookup
 from secinfer.backends.tabula.gadgets.products import Multiply, Select
 from secinfer.backends.tabula.gadgets.window import Window, knockout
@@ -68,7 +69,7 @@ class Circuit:
         return max(1, _PIECE_BYTES // max(1, self.streamed_bytes))
 
     def pieces(self, samples: int) -> list[int]:
-        return [len(part) for part in even_parts(samples, self.piece)]
+        return even_pieces(samples, self.piece)
 
     def _gadgets(self, step: program.Step, width: int) -> list[Gadget]:
         sources = [self.plan.steps[source] for source in step.sources]

@@ -74,7 +74,7 @@ def joint(ledger: Ledger, circuit: Circuit, samples: int, schedule: linear.Sched
     linear.rehearse(ledger, CLIENT, SERVER, schedule, list(circuit.layers))
     for gadget, at in circuit.step_of.items():
         tally = _tally(gadget)
-        for count, times in Counter(map(len, gadget.parts(samples))).items():
+        for count, times in Counter(gadget.parts(samples)).items():
             ledger.then(tally.part(Ledger(ledger.parties, at), count), times)
         ledger.place = at
         ledger.add(_products(gadget)[True].times(2 * samples * gadget.size), offline=True)

@@ -121,8 +121,8 @@ class Dealer(Server):
         for gadget, at in self._circuit.step_of.items():
             self._links.enter(at)
             self._links.receive(SERVER, (1,), torch.uint8)
-            for part in gadget.parts(samples):
-                whole, clients = gadget.generate(alone, len(part)), self._seeded.shares(gadget, len(part))
+            for count in gadget.parts(samples):
+                whole, clients = gadget.generate(alone, count), self._seeded.shares(gadget, count)
                 for name, field in gadget.fields().items():
                     rest = whole[name] ^ clients[name] if field.xor else whole[name] - clients[name]
                     self._links.send(SERVER, rest.contiguous(), offline=True)

@@ -29,7 +29,7 @@ def predict(circuit: Circuit, samples: int, schedule: linear.Schedule | None) ->
     waiting, gadgets = samples * sum(layers.values()), Counter[Place]()
     for gadget, at in circuit.step_of.items():
         count = samples * gadget.size
-        making = gadget.working_bytes(max(map(len, gadget.parts(samples))), alone=not schedule)
+        making = gadget.working_bytes(max(gadget.parts(samples)), alone=not schedule)
         using = 2 * count * _TEMPORARIES * words[max(at, -1)]
         gadgets[at] = max(gadgets[at], 2 * count * gadget.element_bytes + making + using)
     working = {BEGIN: waiting}

@@ -7,12 +7,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from secinfer.backends.base import Material
+from secinfer.backends.pieces import even_pieces
 from secinfer.backends.tabula.pair import Alone
 from secinfer.net.links import Links
 from secinfer.ops.devices import CPU, placed
@@ -77,22 +79,23 @@ class Gadget(ABC):
         transfers = min(count * self.transfers(), PART_TRANSFERS)
         return transfers * (_DEALT_BYTES if alone else _TRANSFER_BYTES) + _COPIES * count * self.element_bytes
 
-    def parts(self, samples: int) -> list[range]:
+    def parts(self, samples: int) -> list[int]:
+        """The elements in each."""
         most = min(PART_TRANSFERS // self.transfers(), PART_BYTES // self.element_bytes)
-        return even_parts(samples * self.size, max(1, most))
+        return even_pieces(samples * self.size, max(1, most))
 
     def make(self, samples: int, generate: Callable[[int], Material]) -> Material:
         """The material for that many samples, a part at a time."""
         parts = self.parts(samples)
         if len(parts) == 1:
-            return {name: x.contiguous() for name, x in generate(len(parts[0])).items()}
+            return {name: x.contiguous() for name, x in generate(parts[0]).items()}
         whole = {
             name: torch.empty(samples * self.size, *field.shape, dtype=field.dtype)
             for name, field in self.fields().items()
         }
-        for part in parts:
-            for name, x in generate(len(part)).items():
-                whole[name][part.start : part.stop] = x
+        for end, count in zip(accumulate(parts), parts, strict=True):
+            for name, x in generate(count).items():
+                whole[name][end - count : end] = x
         return whole
 
 
@@ -133,8 +136,3 @@ class Party:
         received = placed(heard[self.peer], message.device)
         parts = [received] if len(packed) == 1 else received.split([len(part) for part in packed])
         return [add_packed(x, part, bits) for (x, bits), part in zip(shares, parts, strict=True)]
-
-
-def even_parts(count: int, most: int) -> list[range]:
-    parts = -(-count // most)
-    return [range(count * at // parts, count * (at + 1) // parts) for at in range(parts)]

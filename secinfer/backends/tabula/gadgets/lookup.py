@@ -15,6 +15,8 @@ from secinfer.ops.geometry import Geometry
 from secinfer.ops.ring import Convolution, ring_for
 from secinfer.ops.tables import read_table, sum_table, table_words, truncate
 
+_MOST_KEPT = 1 << 16  # words of a matrix that is kept between calls, as the range check's is
+
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Gadget):
@@ -95,10 +97,18 @@ class Lookup(Gadget):
         negated = pair.choose(steps.sum(1) - int(pair.one) >> 1 & 1)
         steps = steps if pair.one else steps.neg_()
         one_hot = steps.sub_(pair.times(negated, steps, self._share_bits), alpha=2)
+        rotate = self._kept_rotations or self._rotations()
+        return rotate(one_hot).view(-1, *self.functions.shape)
+
+    def _rotations(self) -> Convolution:
+        entries = 1 << self.bits
         shifted = self._mirrored().unfold(1, entries, 1)[:, 1:].flip(1)
         geometry = Geometry.dense(1, entries, self.functions.numel())
-        product = Convolution(geometry, shifted.reshape(geometry.weight_shape), None)
-        return product(one_hot).view(-1, *self.functions.shape)
+        return Convolution(geometry, shifted.reshape(geometry.weight_shape), None)
+
+    @cached_property
+    def _kept_rotations(self) -> Convolution | None:
+        return self._rotations() if self.functions.numel() << self.bits <= _MOST_KEPT else None
 
     def _read(self, party: Party, opened: Tensor, material: Drawn) -> Tensor:
         return material.read(opened, lambda indices, tables: [read_table(indices, tables, self.bits)])[0]

@@ -36,16 +36,16 @@ class Window(Gadget):
     blur: int = 0
     checked_bits: int = 0  # if not 0, the window must hold the truncated value, which fits so many bits
 
-    @property
+    @cached_property
     def compared(self) -> int:
         """The table's bits: the top one is opened with the rest, so it needs no entries."""
         return self.kept - self.blur - 1
 
-    @property
+    @cached_property
     def digits(self) -> int:
         return 1 if self.compared < self.longest else -(-self.compared // min(_DIGIT_BITS, self.longest))
 
-    @property
+    @cached_property
     def digit_bits(self) -> int:
         return -(-self.compared // self.digits)
 

@@ -13,9 +13,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from secinfer.backends.pieces import largest_piece
 from secinfer.backends.tabula.linear.layout import MOST_SUMS, Evaluation, Layer, Layout
 from secinfer.backends.tabula.linear.patches import Patches
-from secinfer.backends.tabula.linear.sizes import divide_up, even, part_sizes, spans
+from secinfer.backends.tabula.linear.sizes import divide_up, part_sizes, spans
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.crypto.homomorphic.scheme import FRESH_NOISE, Reply, Scheme, flood_bits, modulus_bits
@@ -30,7 +31,7 @@ class Coefficients(Layout):
             room = DEGREE // patches.area
             for depth in part_sizes(patches.channels, room):
                 for spread in part_sizes(patches.out_channels, room // depth):
-                    length = even(patches.count, room // depth // spread)
+                    length = largest_piece(patches.count, room // depth // spread)
                     yield Coefficients(layer, margin, patches, length, depth, spread)
                     if length == patches.count:
                         break  # fewer outputs would only leave room unused

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from secinfer.backends.pieces import largest_piece
 from secinfer.backends.tabula.linear.patches import Patches
-from secinfer.backends.tabula.linear.sizes import divide_up, even
+from secinfer.backends.tabula.linear.sizes import divide_up
 from secinfer.crypto.homomorphic.evaluator import Evaluator
 from secinfer.crypto.homomorphic.owner import KeyOwner
 from secinfer.crypto.homomorphic.scheme import Reply
@@ -150,7 +151,7 @@ class Layout(ABC):
 
     @property
     def rows_at_once(self) -> int:
-        return even(self.grid.rows, max(MOST_HELD // max(self.row_held, self.grid.outputs), 1))
+        return largest_piece(self.grid.rows, max(MOST_HELD // max(self.row_held, self.grid.outputs), 1))
 
     @property
     def passes(self) -> int:

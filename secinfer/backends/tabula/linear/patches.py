@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from secinfer.backends.tabula.linear.sizes import divide_up, even, part_sizes
+from secinfer.backends.pieces import largest_piece
+from secinfer.backends.tabula.linear.sizes import divide_up, part_sizes
 from secinfer.ops.geometry import Geometry
 
 _TILINGS_TRIED = 4
@@ -180,9 +181,9 @@ def _tilings(down: Axis, across: Axis) -> Iterator[tuple[Axis, Axis]]:
     yield down, across
     while max(down.tile, across.tile) > 1:
         if down.tile >= across.tile:
-            down = replace(down, tile=even(down.outputs, down.tile * 3 // 4))
+            down = replace(down, tile=largest_piece(down.outputs, down.tile * 3 // 4))
         else:
-            across = replace(across, tile=even(across.outputs, across.tile * 3 // 4))
+            across = replace(across, tile=largest_piece(across.outputs, across.tile * 3 // 4))
         yield down, across
 
 

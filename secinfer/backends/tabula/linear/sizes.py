@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 
+from secinfer.backends.pieces import largest_piece
+
 
 def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def even(total: int, most: int) -> int:
-    """The size of parts that are as few as parts of `most` would be, and as small as they can be."""
-    return divide_up(total, divide_up(total, most))
-
-
 def part_sizes(total: int, most: int) -> list[int]:
     """Even sizes for parts of `total` that are worth trying, from `most` down to 1."""
-    sizes = [even(total, most)]
+    sizes = [largest_piece(total, most)]
     while sizes[-1] > 1:
-        sizes.append(even(total, sizes[-1] * 3 // 4))
+        sizes.append(largest_piece(total, sizes[-1] * 3 // 4))
     return sizes
 
 
