@@ -8,25 +8,37 @@ import operator
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from secinfer.frontend.exported import named_arguments, schema_of, tags_of
 from secinfer.frontend.lowerings import lowering_of
 from secinfer.frontend.lowerings.registry import Kind, aten
 
 _DROPOUTS = (aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_)
+_DECLARED_VIEWS: dict[Any, Any] = {  # torch takes the first of each pair for a copy, which it is not
+    aten.unsafe_chunk.default: aten.chunk.default,
+    aten.unsafe_split.Tensor: aten.split.Tensor,
+    aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+}
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The program is used up."""
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
     for node in calls:
+        node.target = _DECLARED_VIEWS.get(node.target, node.target)
         if getattr(node.target, "overloadpacket", None) in _DROPOUTS and not _is_training(node):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
-        elif (renamed := out_of_place(node.target)) and _reads_last(node):
+        elif (renamed := out_of_place(node.target)) and _keeps_type(node) and _reads_last(node):
             node.target = renamed
-    return program if all(map(_is_plain, calls)) else program.run_decompositions({})
+    if all(map(_is_plain, calls)):
+        return program
+    # torch goes by the schemas, so it must see the views that these are made of.
+    hiding = {node.target for node in calls if not _declares_alias(node) and _shares_memory(node)}
+    rules = torch.export.default_decompositions() if hiding else {}
+    return program.run_decompositions({target: rules[target] for target in hiding if target in rules})
 
 
 def out_of_place(operation: Any) -> Any:
@@ -38,7 +50,24 @@ def out_of_place(operation: Any) -> Any:
     _, name, overload = str(operation).split(".")
     twin = getattr(getattr(aten, name[:-1], None), overload, None) if name.endswith("_") else None
     lowering = lowering_of(twin)
-    return twin if lowering and lowering.kind in (Kind.ELEMENTWISE, Kind.LOGICAL) else None
+    if not lowering or lowering.kind is not Kind.ELEMENTWISE:
+        return None
+    return twin if _parameter_types(twin) == _parameter_types(operation) else None  # pow's overloads differ
+
+
+def _parameter_types(operation: Any) -> list[str]:
+    return [str(parameter.type) for parameter in operation._schema.arguments]
+
+
+def _tensors(*nodes: fx.Node) -> list[Tensor]:
+    values = tree_leaves([node.meta.get("val") for node in nodes])
+    return [x for x in values if isinstance(x, Tensor) and x.layout == torch.strided]
+
+
+def _keeps_type(node: fx.Node) -> bool:
+    """In place, a result has the first argument's type. Out of place, a wider argument would widen it."""
+    dtype = node.meta["val"].dtype
+    return all(torch.promote_types(x.dtype, dtype) == dtype for x in _tensors(*node.all_input_nodes))
 
 
 def _reads_last(node: fx.Node) -> bool:
@@ -54,6 +83,15 @@ def _reads_last(node: fx.Node) -> bool:
 
 
 def _may_alias(node: fx.Node) -> bool:
+    return _declares_alias(node) or _shares_memory(node)
+
+
+def _shares_memory(node: fx.Node) -> bool:
+    """einsum and type_as can return a view of an argument, and their schemas do not say so."""
+    return any(torch._C._is_alias_of(y, x) for y in _tensors(node) for x in _tensors(*node.all_input_nodes))
+
+
+def _declares_alias(node: fx.Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
         return True
     if node.target is aten.batch_norm.default:  # its tag is for the running statistics

@@ -38,7 +38,47 @@ def through_one_of_two_views(y):
     return view
 
 
-@pytest.mark.parametrize("change", [through_a_view, under_a_view, through_one_of_two_views])
+def through_an_einsum(y):
+    torch.einsum("ij->ji", y).relu_()
+    return y
+
+
+def through_an_unsafe_chunk(y):
+    y.unsafe_chunk(2, 1)[1].relu_()
+    return y
+
+
+def under_a_cast_to_the_same_type(y):
+    view = y[:, 1:]
+    y.type_as(y).relu_()
+    return view
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        through_a_view,
+        under_a_view,
+        through_one_of_two_views,
+        through_an_einsum,
+        through_an_unsafe_chunk,
+        under_a_cast_to_the_same_type,
+    ],
+)
 def test_a_change_in_place_reaches_every_view(change):
     model, x = Model(lambda m, x: change(x * 2)), torch.randn(3, 4)
+    assert_same(traced(model, x), model, x)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: (x * 2).gt_(0) + (x * 3).gt_(-1) + through_a_view(x * 2),
+        lambda m, x: m.linear((x * 2).add_(x.double()) + through_a_view(x * 2)),
+        lambda m, x: (x * 2).pow_(2) + (m.linear.bias * 2).pow_(2),
+    ],
+    ids=["comparison", "wider operand", "power"],
+)
+def test_a_change_in_place_keeps_its_type_and_its_operands(forward):
+    model, x = Model(forward, linear=nn.Linear(4, 4)), torch.randn(3, 4)
     assert_same(traced(model, x), model, x)
