@@ -1,8 +1,14 @@
 import gc
 
 import pytest
+import torch
 
 from secinfer.ops.library import instruction_set, instruction_sets
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(params=instruction_sets())
