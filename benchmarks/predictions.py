@@ -95,11 +95,12 @@ def compile_into(file: Path, model: str, name: str) -> Backend:
 
 
 def main(chosen: set[str]) -> int:
+    backends, wanted = (chosen & {*names} or names for names in (ROWS, MODELS))
     table, misses = Table(), 0
     with tempfile.TemporaryDirectory() as folder, fresh_processes() as pool:
         file = Path(folder, "program.pt")
         for name, model in [(kind, model) for kind, rows in ROWS.items() for model in rows]:
-            if not all(not (among := chosen & {*names}) or {name, model} & among for names in (ROWS, MODELS)):
+            if name not in backends or model not in wanted:
                 continue
             backend = compile_into(file, model, name)
             plan, *_ = torch.load(file, weights_only=False)

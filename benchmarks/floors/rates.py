@@ -21,7 +21,7 @@ FLOAT, MODULAR = "float products", "modular products"
 AES, MEMORY, TLS = "AES blocks", "bytes in memory", "bytes over TLS"
 
 _ROUNDS, _REPEATS = 4, 15  # rounds, so that a passing disturbance lowers no rate
-_BLOCK_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 20
 _DENSE = [Geometry.dense(576, 256, 256), Geometry.dense(144, 1024, 256)]
 _LARGEST_READ = 1 << 28  # far beyond any cache
 
@@ -42,7 +42,7 @@ def measure_rates() -> dict[str, float]:
 
 def reading_seconds(size: int) -> float:
     """To read that many bytes once more, from whichever cache holds them."""
-    block = min(max(1 << size.bit_length() >> 1, 4 * _BLOCK_BYTES), _LARGEST_READ)
+    block = min(max(1 << size.bit_length() >> 1, 4 * _BUFFER_BYTES), _LARGEST_READ)
     return size / block * _reading_seconds(block)
 
 
@@ -69,12 +69,12 @@ def _trials(sender: Stream, receiver: Stream) -> Iterator[tuple[str, int, Callab
     for bits in 40, 59:
         yield MODULAR, butterflies, partial(polynomials.transform, residues, find_primes((bits,)))
 
-    keys = aes.expand_key(torch.zeros(16, dtype=torch.uint8))
-    yield AES, _BLOCK_BYTES // 16, partial(aes.keystream, keys, 0, _BLOCK_BYTES)
-    source, target = torch.ones(2, _BLOCK_BYTES, dtype=torch.uint8)
-    yield MEMORY, _BLOCK_BYTES, partial(target.copy_, source)
+    keys = aes.expand_key(torch.zeros(aes.BLOCK_BYTES, dtype=torch.uint8))
+    yield AES, _BUFFER_BYTES // aes.BLOCK_BYTES, partial(aes.keystream, keys, 0, _BUFFER_BYTES)
+    source, target = torch.ones(2, _BUFFER_BYTES, dtype=torch.uint8)
+    yield MEMORY, _BUFFER_BYTES, partial(target.copy_, source)
     sent, received = source.numpy().data, target.numpy().data
-    yield TLS, _BLOCK_BYTES, lambda: _finish(sender.write(b"", sent), receiver.read_into(received))
+    yield TLS, _BUFFER_BYTES, lambda: _finish(sender.write(b"", sent), receiver.read_into(received))
 
 
 @contextmanager

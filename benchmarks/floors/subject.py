@@ -162,9 +162,8 @@ def _best(function: Callable[[Tensor], object], x: Tensor) -> float:
 
 
 def _python(*words: object) -> float:
-    return timed(lambda: subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True))[
-        1
-    ]
+    command = [sys.executable, *map(str, words)]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[1]
 
 
 @contextmanager
