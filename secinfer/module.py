@@ -18,7 +18,7 @@ from secinfer.batches import Call, Parameters, count_samples, read_batches
 from secinfer.display.progress import progress
 from secinfer.errors import RangeError, SecinferError
 from secinfer.frontend.signature import Signature
-from secinfer.ops.threads import ProcessLock
+from secinfer.ops.locks import ProcessLock
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.plan.simulator import Simulator
 from secinfer.quant.encoding import Encoding, name_samples

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from secinfer.errors import ResourceError
 from secinfer.ops import ring
 from secinfer.ops.geometry import Geometry
-from secinfer.ops.library import fakes, kernels
+from secinfer.ops.library import fake_in_place, kernels
 from secinfer.ops.methods import joined
 from secinfer.ops.panels import block_diagonal
 
@@ -56,10 +56,8 @@ class DigitConvolution:
             self._on_tensor_cores = ring.Convolution(geometry, (weight % prime).int(), None, weight_bits=8)
             return
         wide = joined(geometry, PANEL)
-        weight, self._fields = (
-            block_diagonal(geometry, (weight % prime).to(torch.uint8), wide.groups),
-            wide.fields,
-        )
+        self._fields = wide.fields
+        weight = block_diagonal(geometry, (weight % prime).to(torch.uint8), wide.groups)
         rows = weight.reshape(wide.groups, wide.out_channels // wide.groups, -1)
         rows = F.pad(rows, (0, -rows.shape[2] % QUAD, 0, -rows.shape[1] % PANEL))
         self._panels = rows.unflatten(2, (-1, QUAD)).unflatten(1, (-1, PANEL)).transpose(2, 3).contiguous()
@@ -71,6 +69,4 @@ class DigitConvolution:
             kernels.convolve_digits.default(x, self._panels, self._fields, self._prime, out)
 
 
-@fakes("convolve_digits", "combine_digits", "gather_digits")
-def _only_writes_in_place(*arguments: object) -> None:
-    return None
+fake_in_place("convolve_digits", "combine_digits", "gather_digits")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from secinfer.ops.library import fakes, kernels
+from secinfer.ops.library import fake_in_place, kernels
 
 MOST_PLANES = 64
 TABLE_TILE = 16
@@ -62,6 +62,4 @@ def evaluate(call: GateCall, source: Labels, result: Labels) -> None:
     kernels.evaluate.default(*call, source.digits, source.wires, result.digits, result.wires)
 
 
-@fakes("garble", "evaluate")
-def _only_writes_in_place(*arguments: object) -> None:
-    return None
+fake_in_place("garble", "evaluate")

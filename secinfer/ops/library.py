@@ -34,6 +34,11 @@ def fakes(*names: str) -> Callable[[Fake], Fake]:
     return register
 
 
+def fake_in_place(*names: str) -> None:
+    """For ops that only write into their arguments, and so have no result to describe."""
+    fakes(*names)(lambda *_: None)
+
+
 def instruction_sets() -> list[str]:
     """Those that this processor runs, slowest first. The last is the default."""
     return str(kernels.instruction_sets()).split()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from secinfer.ops.garbling import GateCall, Labels
-from secinfer.ops.library import fakes, kernels
+from secinfer.ops.library import fake_in_place, kernels
 
 MODULI = 128
 
@@ -62,6 +62,4 @@ def _run(offsets: Tensor | None, functions: Tensor, call: GateCall, source: Labe
     )
 
 
-@fakes("residue_gates")
-def _only_writes_in_place(*arguments: object) -> None:
-    return None
+fake_in_place("residue_gates")

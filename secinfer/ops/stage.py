@@ -40,9 +40,7 @@ class Opcode(IntEnum):
     XOR = 18  # a ^ b
     AND = 19  # a & b
     XOR_AND = 20  # a ^ (b & c)
-    DIGEST = (
-        21  # the digest gains the inner product over GF(2^64) of b rows at target with draw c under key a
-    )
+    DIGEST = 21  # digest += the inner product over GF(2^64) of b rows at target with draw c under key a
 
 
 def row_bytes(elements: int, word_bits: int) -> int:

@@ -1,8 +1,6 @@
-"""How many cores the CPU kernels use, and a lock that outlasts a fork."""
+"""How many cores the CPU kernels use."""
 
 import ctypes
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -28,13 +26,3 @@ def own_threads(count: int) -> Iterator[None]:
         yield
     finally:
         limit_own_threads(before)
-
-
-class ProcessLock:
-    """Call it for this process's own lock, since a lock's holder does not come through a fork."""
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
-
-    def __call__(self) -> threading.Lock:
-        return self._locks.setdefault(os.getpid(), threading.Lock())

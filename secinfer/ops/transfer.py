@@ -8,7 +8,7 @@ The hash's key is the first block of the keystream that `round_keys` and `nonce`
 import torch
 from torch import Tensor
 
-from secinfer.ops.library import fakes, kernels
+from secinfer.ops.library import fake_in_place, fakes, kernels
 from secinfer.ops.tables import packed_bytes
 
 
@@ -78,6 +78,4 @@ def _offer_words(
     return torch.empty_like(words), words.new_empty(packed_bytes(words.numel(), width), dtype=torch.uint8)
 
 
-@fakes("take_words")
-def _take_words(*arguments: object) -> None:
-    return None
+fake_in_place("take_words")

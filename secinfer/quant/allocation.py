@@ -8,17 +8,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from secinfer.plan.program import Add, Input, Linear, Lookup, MatrixProduct, NotNegative, Product, Rescale
 from secinfer.quant.lower import Target
+from secinfer.quant.pieces import Array
 from secinfer.quant.quantized import Quantized
 from secinfer.quant.scales import Site, exponent_for
-
-Array: TypeAlias = NDArray[Any]
 
 # Costs are in units of one more bit in one accumulator, which is about a nanosecond of all parties' time.
 _KEPT_BIT = 0.5

@@ -64,9 +64,8 @@ def _follow(node: Node, sources: Sequence[float]) -> float:
         case Linear():
             return largest(node.weight.flatten(1).abs().sum(1)) * sources[0] + largest(node.bias)
         case Add():
-            return sum(abs(c) * x for c, x in zip(node.coefficients, sources, strict=True)) + largest(
-                node.bias
-            )
+            terms = (abs(c) * x for c, x in zip(node.coefficients, sources, strict=True))
+            return sum(terms) + largest(node.bias)
         case Gather():
             return len(node.index) * node.factor * max(sources)
         case MatrixProduct():

@@ -18,7 +18,8 @@ from secinfer.backends.pieces import even_pieces, largest_piece
 from secinfer.display.progress import progress
 from secinfer.net.links import Links
 from secinfer.net.shaping import Network, shape
-from secinfer.ops.threads import ProcessLock, own_threads
+from secinfer.ops.locks import ProcessLock
+from secinfer.ops.threads import own_threads
 from secinfer.plan.program import Plan, Result, Weights
 from secinfer.runtime.cost import Preparation, Run
 from secinfer.runtime.failure import explain

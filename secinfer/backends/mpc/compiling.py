@@ -10,8 +10,8 @@ from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.script.part import Part
 from secinfer.backends.mpc.script.values import Script
 from secinfer.backends.mpc.shares import Shares
+from secinfer.ops.locks import ProcessLock
 from secinfer.ops.script import Compiled, compile_script
-from secinfer.ops.threads import ProcessLock
 
 _lock = ProcessLock()
 _MOST_KEPT = 4096
