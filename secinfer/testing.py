@@ -163,8 +163,8 @@ def _explain(problem: str, secure: SecureModule, model: Callable[..., Any], call
         compiled = partial(_in_floats, secure)
         if _find_problem(compiled, model, calls, report.tolerance / 2):
             return (
-                f"{problem}\nThe float model that was compiled fails too, so this model is not that one. Has "
-                "it changed since, or is it in train mode?"
+                f"{problem}\nThe float model that was compiled differs too, so this model is not that one. "
+                "Has it changed since, is it in train mode, or does it round to half precision?"
             )
     return _with_findings(problem, report)
 

@@ -65,7 +65,7 @@ def _table(grid: Grid, columns: Sequence[Column], width: int) -> Iterator[Render
         spans = (_span(group, [widths[at] for at in members]) for group, members in _groups(columns))
         yield Text((" " * _GAP).join(spans), style="dim", no_wrap=True, overflow="crop")
     table = Table(box=box.SIMPLE, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    table.show_footer = bool(grid.total)
+    table.show_footer = any(column.text(grid.total or {}) for column in columns[1:])
     for column, room in zip(columns, widths, strict=True):
         table.add_column(
             Text("\n".join(_heading(column))),

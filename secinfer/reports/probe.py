@@ -65,9 +65,8 @@ class Probe:
         self._findings = [book[name] for name in step_names(program.plan)]
         self._checks = {at: x for at, x in enumerate(steps) if isinstance(x, Rescale) and x.checked}
         self._checked = {step.sources[0] for step in self._checks.values()}
-        self._graph, self._values = (
-            (program.graph, program.values) if isinstance(program, Quantized) else (None, [])
-        )
+        self._graph = program.graph if isinstance(program, Quantized) else None
+        self._values = program.values if isinstance(program, Quantized) else []
         self._judged = judged(self._graph) if self._graph else []
         self._nodes: dict[int, int] = {}  # by step, the graph's node that it completes
         latest, classes = -1, set[int]()
