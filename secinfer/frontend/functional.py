@@ -38,7 +38,8 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     # torch goes by the schemas, so it must see the views that these are made of.
     hiding = {node.target for node in calls if not _declares_alias(node) and _shares_memory(node)}
     rules = torch.export.default_decompositions() if hiding else {}
-    return program.run_decompositions({target: rules[target] for target in hiding if target in rules})
+    retraced: ExportedProgram = program.run_decompositions({x: rules[x] for x in hiding if x in rules})
+    return retraced
 
 
 def out_of_place(operation: Any) -> Any:
@@ -88,7 +89,8 @@ def _may_alias(node: fx.Node) -> bool:
 
 def _shares_memory(node: fx.Node) -> bool:
     """einsum and type_as can return a view of an argument, and their schemas do not say so."""
-    return any(torch._C._is_alias_of(y, x) for y in _tensors(node) for x in _tensors(*node.all_input_nodes))
+    sources = _tensors(*node.all_input_nodes)
+    return any(y.untyped_storage() is x.untyped_storage() for y in _tensors(node) for x in sources)
 
 
 def _declares_alias(node: fx.Node) -> bool:
