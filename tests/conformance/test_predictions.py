@@ -54,12 +54,14 @@ def test_tables_in_pieces_and_parts(monkeypatch, backend):
     assert_calls_predicted(backend, sketch, plan, [3])
 
 
-def test_circuits_in_pieces_and_parts(monkeypatch):
+@pytest.mark.parametrize(("circuits", "piece"), [(0.05, 3), (2, 11)], ids=["cut", "bundled"])
+def test_circuits_in_pieces_and_parts(monkeypatch, circuits, piece):
     sketch = Sketch()
     plan = CASES["residual_block"](sketch, RINGS["32-bit"])
-    monkeypatch.setattr(Garbled, "piece", lambda *_: 3)
-    monkeypatch.setattr(tables, "_PART_BYTES", 100_000)
-    assert_calls_predicted(Garbled("ring"), sketch, plan, [1, 5])
+    monkeypatch.setattr(Garbled, "piece", lambda *_: piece)
+    one = Garbled("ring").planned(plan).circuit.table_bytes
+    monkeypatch.setattr(tables, "_PART_BYTES", int(circuits * one))
+    assert_calls_predicted(Garbled("ring"), sketch, plan, [1, piece + 2])
 
 
 @pytest.mark.parametrize("backend", [Trio(), Quad(), Garbled("ring"), Tabula()], ids=lambda kind: kind.name)

@@ -13,6 +13,7 @@ from secinfer import ProtocolAbort, ResourceError, SecinferError
 from secinfer.backends.garbled import tables
 from secinfer.crypto.parameters import SEED_BYTES
 from secinfer.net.memory import MemoryLinks
+from secinfer.plan.simulator import Simulator
 from secinfer.runtime import session
 from tests.conformance.plans import CASES, RINGS, Sketch
 
@@ -231,3 +232,20 @@ def test_what_another_module_has_stored_counts_against_memory(model, images, sec
         with pytest.raises(secinfer.ResourceError):
             secure.prepare(1)
     secure.prepare(1)
+
+
+def test_small_circuits_share_parts_and_a_changed_one_aborts(wiretap, monkeypatch):
+    sketch, running, sizes = Sketch(), session.Session(secinfer.Garbled("ring")), []
+    plan = sketch.plan(sketch.rescale(sketch.dense(sketch.input(5, 6), 16, 4), 3, rectify=True))
+    inputs, one = sketch.samples(14), running.backend.planned(plan).circuit.table_bytes
+    monkeypatch.setattr(tables, "_PART_BYTES", 3 * one)
+    running.run(plan, sketch.weights, [inputs[0][:1]])
+    wiretap(lambda sender, tensor, offline: sizes.extend([tensor.nbytes] * (offline and sender == "client")))
+    result, run = running.run(plan, sketch.weights, inputs)
+    assert torch.equal(result.outputs[0], Simulator(plan, sketch.weights)(inputs).outputs[0])
+    assert sizes == [14 * SEED_BYTES, *[3 * one] * 4, 2 * one]
+    assert run.offline.rounds == 4
+    wiretap(lambda sender, tensor, offline: tensor ^ 2 if tensor.nbytes == 2 * one else None)
+    with pytest.raises(ProtocolAbort, match="cannot give"):
+        running.run(plan, sketch.weights, inputs)
+    running.close()

@@ -227,7 +227,7 @@ def test_a_circuit_encodes_once():
 
 def test_a_failed_attempt_uses_the_circuit_up():
     encoder = Sample(*small_network()).encoder
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ValueError, match="cannot encode"):
         encoder.encode([torch.tensor([1, 2, 3])])
     with pytest.raises(SecinferError, match="garble another"):
         encoder.encode(X)

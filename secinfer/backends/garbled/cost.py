@@ -6,7 +6,7 @@ from secinfer.backends.base import CLIENT
 from secinfer.backends.footprint import MAPPED_BYTES, START_BYTES
 from secinfer.backends.garbled.circuit import Circuit, wire_bytes
 from secinfer.backends.garbled.parties import EVALUATOR
-from secinfer.backends.garbled.tables import PARTS_AHEAD, RECEIPT_BYTES, STREAM_BYTES, part_starts
+from secinfer.backends.garbled.tables import PARTS_AHEAD, RECEIPT_BYTES, STREAM_BYTES, bundles, part_starts
 from secinfer.backends.garbled.work import Work
 from secinfer.backends.ledger import Ledger, Transfer
 from secinfer.backends.prediction import Count, Memory, Place, multiply_adds
@@ -70,7 +70,8 @@ def preparing(plan: Plan, circuit: Circuit, samples: int) -> Ledger:
 def _streaming(plan: Plan, circuit: Circuit, samples: int) -> Ledger:
     """The same keys and tables, in parts. One trip there and back serves `PARTS_AHEAD` of them."""
     ledger, parts, sent = preparing(plan, circuit, samples), Counter[Place](), 0
-    for layer in circuit.layers:
+    parts[END] = len(bundled := bundles(circuit, samples))
+    for layer in () if bundled else circuit.layers:
         parts[layer.step] += samples * len(part_starts(layer))
     for at, count in parts.items():
         trip, ledger.place = Ledger(_PARTIES, at), at

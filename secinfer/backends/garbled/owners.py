@@ -100,7 +100,7 @@ def choose_labels(zeros: Tensor, offset: Tensor, bits: Tensor) -> Tensor:
         raise ValueError(
             f"Labels of shape {list(zeros.shape)} cannot encode bits of shape {list(bits.shape)}."
         )
-    return zeros ^ (-(bits[..., None].long() & 1) & offset)
+    return ((bits[..., None] & 1).long().neg_() & offset).bitwise_xor_(zeros)
 
 
 def fingerprints(circuit: Circuit, round_keys: Sequence[Tensor], labels: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The protocol over links. The client is the garbler, the input's owner and the result's owner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from secinfer.backends.garbled.circuit import wire_bytes
 from secinfer.backends.garbled.evaluator import Evaluation
 from secinfer.backends.garbled.garbler import Garbling
 from secinfer.backends.garbled.owners import Decoder, Encoder, decode_batch, encode_batch
-from secinfer.backends.garbled.tables import IncomingTables, OutgoingTables, StoredTables, Tables
+from secinfer.backends.garbled.tables import IncomingTables, OutgoingTables, StoredTables, Tables, bundles
 from secinfer.backends.garbled.walk import Network
 from secinfer.crypto.generator import fresh_seed
 from secinfer.crypto.parameters import SEED_BYTES
@@ -66,13 +66,26 @@ class GarbledClient(Client):
             Decoder(self._circuit, material["key"], material["fingerprints"]) for material in prepared
         ]
         stream = OutgoingTables(self._links, EVALUATOR, self._circuit.device)
-        for garbling in fresh:
-            self._links.sweep(1)
-            self._links.send(EVALUATOR, garbling.key, offline=True)
-            decoders.append(garbling.garble(stream, self._links.enter))
+        for garbling, tables in zip(fresh, self._outgoing(fresh, stream), strict=True):
+            decoders.append(garbling.garble(tables, self._links.enter))
         self._links.enter(END)
         stream.finish()
         return decoders
+
+    def _outgoing(self, fresh: Sequence[Garbling], stream: OutgoingTables) -> Iterator[Tables]:
+        """Send each circuit's key, and give the place for its tables."""
+        if not bundles(self._circuit, len(fresh)):
+            for garbling in fresh:
+                self._links.sweep(1)
+                self._links.send(EVALUATOR, garbling.key, offline=True)
+                yield stream
+            return
+        self._links.send(EVALUATOR, torch.stack([garbling.key for garbling in fresh]), offline=True)
+        for tables in stream.bundled(self._circuit, len(fresh)):
+            self._links.sweep(1)
+            yield tables
+        sizes = ((at, len(fresh) * size) for at, size in self._circuit.step_bytes.items())
+        self._links.meter.itemize(sizes, offline=True)
 
     def _draw(self) -> Garbling:
         return Garbling(self._network, self._weights, fresh_seed())
@@ -91,19 +104,30 @@ class GarbledServer(Server):
 
     def outputs(self, inputs: Tensor, prepared: Sequence[Material]) -> Tensor:
         """From the input's labels to the output's, as [samples, wires, 2]."""
-        outputs = list(map(self._evaluate, inputs, prepared or [{}] * len(inputs)))
+        circuits = self._stored(prepared) if prepared else self._incoming(len(inputs))
+        outputs = [
+            Evaluation(self.network, key).outputs(labels, tables, self._links.enter)
+            for labels, (key, tables) in zip(inputs, circuits, strict=True)
+        ]
         self._links.enter(END)
         return torch.stack(outputs)
 
-    def _evaluate(self, labels: Tensor, material: Material) -> Tensor:
-        device = self._circuit.device
-        tables: Tables
-        self._links.sweep(1)
-        if material:
-            key, tables = material["key"], StoredTables(placed(material["tables"], device))
-        else:
-            key, tables = self._next_key(), IncomingTables(self._links, self._garbler, device)
-        return Evaluation(self.network, key).outputs(labels, tables, self._links.enter)
+    def _stored(self, prepared: Sequence[Material]) -> Iterator[tuple[Tensor, Tables]]:
+        for material in prepared:
+            self._links.sweep(1)
+            yield material["key"], StoredTables(placed(material["tables"], self._circuit.device))
+
+    def _incoming(self, samples: int) -> Iterator[tuple[Tensor, Tables]]:
+        stream = IncomingTables(self._links, self._garbler, self._circuit.device)
+        if not bundles(self._circuit, samples):
+            for _ in range(samples):
+                self._links.sweep(1)
+                yield self._next_key(), stream
+            return
+        keys = self._links.receive(self._garbler, (samples, SEED_BYTES), torch.uint8)
+        for key, tables in zip(keys, stream.bundled(self._circuit, samples), strict=True):
+            self._links.sweep(1)
+            yield key, tables
 
     def _next_key(self) -> Tensor:
         return self._links.receive(self._garbler, [SEED_BYTES], torch.uint8)

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from secinfer.backends.garbled.circuit import Circuit, Layer
+from secinfer.backends.pieces import even_pieces
 from secinfer.net.links import Links
+from secinfer.net.meter import END
 from secinfer.ops.devices import CPU, placed
 from secinfer.ops.garbling import TABLE_TILE
 
@@ -21,6 +23,12 @@ RECEIPT_BYTES = 1
 def part_starts(layer: Layer) -> range:
     """The first tile of each part that travels."""
     return range(0, layer.tiles, max(1, _PART_BYTES // layer.tile_bytes)) if layer.tile_bytes else range(0)
+
+
+def bundles(circuit: Circuit, samples: int) -> list[int]:
+    """How many whole circuits travel in each part. There are none unless a part would hold several."""
+    most = min(samples, _PART_BYTES // circuit.table_bytes) if circuit.table_bytes else 0
+    return even_pieces(samples, most) if most > 1 else []
 
 
 class Tables(ABC):
@@ -58,6 +66,13 @@ class _Stream(Tables):
         for tile in (starts := part_starts(layer)):
             for table in self._part(layer.table_shape(min(starts.step, layer.tiles - tile))):
                 yield tile * TABLE_TILE, table
+
+    def bundled(self, circuit: Circuit, samples: int) -> Iterator[Tables]:
+        """Each sample's tables, which are done with when the next are asked for."""
+        for count in bundles(circuit, samples):
+            for part in self._part((count, circuit.table_bytes // torch.int64.itemsize)):
+                yield from map(StoredTables, part.view(torch.uint8).unbind())
+                self._links.enter(END)
 
 
 _RECEIPT = torch.zeros(RECEIPT_BYTES, dtype=torch.uint8)
