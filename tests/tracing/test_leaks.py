@@ -185,7 +185,7 @@ def test_no_copy_of_an_input_owner_encodes_again():
             twin.encode(x)
 
 
-def test_ctrl_c_waits_for_an_import_that_tracing_has_begun(tmp_path_factory, monkeypatch):
+def test_ctrl_c_waits_for_an_import_that_tracing_has_begun(tmp_path_factory, monkeypatch, request):
     class Lazy(nn.Module):
         def forward(self, x):
             return __import__("slow_package").double(x)
@@ -193,7 +193,8 @@ def test_ctrl_c_waits_for_an_import_that_tracing_has_begun(tmp_path_factory, mon
     source = "import signal\nsignal.raise_signal(signal.SIGINT)\ndouble = lambda x: 2 * x\n"
     ((folder := tmp_path_factory.mktemp("lazy")) / "slow_package.py").write_text(source)
     monkeypatch.syspath_prepend(folder)
-    handler = signal.getsignal(signal.SIGINT)
+    inherited = signal.signal(signal.SIGINT, handler := signal.default_int_handler)  # `pytest &` ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt):
         secinfer.compile(Lazy().eval(), X)
     assert sys.modules.pop("slow_package").double(1) == 2
