@@ -132,6 +132,17 @@ def test_one_circuit_never_encodes_two_samples_of_a_batch():
         encode_batch([sample.encoder], sketch.samples(2))
 
 
+@pytest.mark.parametrize("realization", ["ring", "crt", "boolean"])
+def test_no_byte_of_the_garblers_old_memory_travels_in_the_tables(realization):
+    sketch, plan = small_network()
+    network = Network(circuit_of(plan, realization), sketch.weights)
+    first, second = (StoredTables.empty(network.circuit) for _ in range(2))
+    for tables, stale in (first, 0), (second, 255):
+        tables.data.fill_(stale)
+        Garbling(network, sketch.weights, seed(0)).garble(tables)
+    assert torch.equal(first.data, second.data)
+
+
 def test_every_circuit_of_every_garbler_is_fresh(secure, images):
     seen, first = [], Garbler(secure)
     for garbler in (first, first, Garbler(secure)):
