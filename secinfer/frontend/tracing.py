@@ -26,6 +26,7 @@ from secinfer.frontend.signature import BatchAxis, Signature, Slot, Structure
 
 _EXPORTED_SAMPLES = 2  # export takes a size of 0 or 1 to be fixed
 _DEEP_ROUNDING = 1e-4  # what float32 can lose through a hundred layers
+_FAR, _NOTICEABLE = 0.1, 1e-3  # a relative and an absolute error that no rounding explains
 _EXPORT_LOCK = threading.RLock()  # export patches global state
 
 
@@ -79,12 +80,21 @@ class _Tracer:
             return None
         builder, outputs, signature = self._lower(captured, exported, arguments, axes)
         excluded = set() if all(axes) else {0}  # a shared result is read from the first sample
-        if not self._holds_for_one_sample(model, builder.graph(outputs), signature):
+        graph, probe = builder.graph(outputs), self.call.random_sample(arguments)
+        # Export assumed two samples or more, and squeeze() or a test of the size can tell one apart.
+        results = self._beside_model(model, graph, signature, probe, samples=1)
+        if not (results and agree(*results, _DEEP_ROUNDING)):
+            self._require_faithful(model, graph, signature, _EXPORTED_SAMPLES)
             excluded.add(1)
         return self._finish(builder, outputs, replace(signature, excluded=frozenset(excluded)))
 
     def whole_call(self) -> Traced:
-        return self._finish(*self._lower_once(self.call.unbatched()))
+        builder, outputs, signature = self._lower_once(self.call.unbatched())
+        model, graph = scratch_copy(self._model), builder.graph(outputs)
+        results = self._beside_model(model, graph, signature, self.call.random_sample(signature.arguments), 1)
+        if not results or _are_far_apart(*results):
+            self._require_faithful(model, graph, signature, 1)
+        return self._finish(builder, outputs, signature)
 
     def each_sample(self, names: Sequence[str], samples: int) -> Traced:
         """For a model that takes a batch of one in those arguments. The samples' results go end to end."""
@@ -134,23 +144,45 @@ class _Tracer:
         ]
         return builder, outputs, Signature(arguments, captured.results.with_slots(slots))
 
-    def _holds_for_one_sample(self, model: nn.Module, graph: Graph, signature: Signature) -> bool:
-        """Export assumed two samples or more, and squeeze() or a test of the size can tell one apart."""
-        tensors = self.call.random_sample(signature.arguments)
+    def _beside_model(
+        self, model: nn.Module, graph: Graph, signature: Signature, tensors: Sequence[Tensor], samples: int
+    ) -> tuple[Any, Any] | None:
+        """The graph's result and the model's, unless the model refuses these arguments."""
         try:
             expected = run(model, signature.arguments, tensors)
         except (TypeError, ValueError, RangeError):
-            return False
-        rows = [slot.to_rows(x, 1) for slot, x in zip(signature.arguments.slots, tensors, strict=True)]
+            return None
+        rows = [slot.to_rows(x, samples) for slot, x in zip(signature.arguments.slots, tensors, strict=True)]
         outputs = evaluate_graph(graph.pruned(), [x.to(self.call.weight_dtype) for x in rows])
         results = [slot.from_rows(rows) for slot, rows in zip(signature.results.slots, outputs, strict=True)]
-        return agree(signature.results.filled(results), expected, _DEEP_ROUNDING)
+        return signature.results.filled(results), expected
+
+    def _require_faithful(self, model: nn.Module, graph: Graph, signature: Signature, samples: int) -> None:
+        """A second opinion, from the caller's own input, on a graph that noise has put in doubt."""
+        tensors = self.call.resized(signature.arguments, samples)
+        results = self._beside_model(model, graph, signature, tensors, samples)
+        if results and _are_far_apart(*results):
+            refuse(["the model: what torch.export makes of it gives another result than the model itself"])
 
     def _finish(self, builder: Builder, outputs: list[View], signature: Signature) -> Traced:
         if self._argmax:
             outputs, slots = _classes(builder, outputs, signature.results.slots)
             signature = replace(signature, results=signature.results.with_slots(slots))
         return Traced(fold(builder.graph(outputs), self.call.weight_dtype), signature)
+
+
+def _are_far_apart(actual: Any, expected: Any) -> bool:
+    """Rounding may flip a few classes or comparisons, and may be all there is of a value that cancels."""
+    pairs = zip(tree_leaves(actual), tree_leaves(expected), strict=False)
+    for got, wanted in (
+        (a.double(), b.double()) for a, b in pairs if isinstance(a, Tensor) and isinstance(b, Tensor)
+    ):
+        if got.shape != wanted.shape:
+            return True
+        finite = got.isfinite() & wanted.isfinite()
+        if (got - wanted)[finite].norm() > _FAR * wanted[finite].norm() + _NOTICEABLE * got.numel() ** 0.5:
+            return True
+    return False
 
 
 def _classes(builder: Builder, outputs: list[View], slots: list[Slot]) -> tuple[list[View], list[Slot]]:

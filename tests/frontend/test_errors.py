@@ -156,3 +156,13 @@ def test_arguments_that_the_model_refuses(args, error):
 def test_arguments_that_are_not_tensors(args):
     with pytest.raises(TypeError, match="tensor"):
         traced(nn.Identity(), *args)
+
+
+@pytest.mark.parametrize("mixes_samples", [False, True])
+def test_a_trace_that_differs_from_the_model_is_refused(mixes_samples):
+    def forward(m, x):
+        y = x - x.mean(0) if mixes_samples else x
+        return y.relu() if torch.compiler.is_exporting() else -y
+
+    with pytest.raises(UnsupportedModelError, match="another result than the model itself"):
+        traced(Model(forward), torch.randn(4, 6))
