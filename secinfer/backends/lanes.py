@@ -7,6 +7,7 @@ a server never holds two shares of one sharing.
 """
 
 import itertools
+import math
 import re
 import threading
 from collections import defaultdict
@@ -60,6 +61,12 @@ class Lanes:
     assignments: Sequence[Assignment]
     count: int
     piece: int  # the most samples that a lane runs at once
+    worth: float = math.inf  # a sample's time on its busiest link, over the time that one more lane costs
+
+    def busy(self, samples: int) -> int:
+        """How many lanes an unprepared piece takes. With k, it costs about k + samples * worth / k."""
+        best = round(min(math.sqrt(samples * self.worth), self.count))
+        return max(best, -(-samples // self.piece))
 
     def deal(self, deal: Callable[[], dict[str, Weights]]) -> dict[str, Weights]:
         if len(self.assignments) == 1:
@@ -111,17 +118,15 @@ class Lanes:
             for place, stored in by_role.items()
         }
 
-    def rehearse(self, lane: Callable[[int], Ledger], samples: int) -> Ledger:
+    def rehearse(self, lane: Callable[[int], Ledger], samples: int, *, prepared: bool) -> Ledger:
         """From a lane's ledger for any number of samples. Which lane goes first changes no count."""
         if self.count == 1:
             return lane(samples)
         ledger, lane, most = Ledger(list(self._hosts(0))), cache(lane), self.count * self.piece
         for size, times in (most, samples // most), (samples % most, 1):
             if size and times:
-                piece, shares = (
-                    Ledger(ledger.parties),
-                    [len(range(i, size, self.count)) for i in range(self.count)],
-                )
+                busy = self.count if prepared else self.busy(size)
+                piece, shares = Ledger(ledger.parties), [len(range(i, size, busy)) for i in range(busy)]
                 piece.beside([(lane(share), self._hosts(i)) for i, share in enumerate(shares) if share])
                 ledger.then(piece, times)
         return ledger
@@ -188,7 +193,7 @@ class _Conversations(Generic[Role]):
     def __init__(
         self, lanes: Lanes, starts: Sequence[Callable[[Links], Role]], sample_bytes: int, links: Links
     ) -> None:
-        self._piece = lanes.count * lanes.piece
+        self._lanes, self._piece = lanes, lanes.count * lanes.piece
         self._links = links
         self._channels = links.split(lanes.count, 2 * self._piece * sample_bytes + lanes.count * _SPARE_BYTES)
         self._next_lane = 0
@@ -202,7 +207,7 @@ class _Conversations(Generic[Role]):
         return [material for piece in pieces for material in self._prepare_piece(piece)]
 
     def _prepare_piece(self, samples: int) -> list[Material]:
-        shares = self._share_out(samples, ())
+        shares = self._spread(samples, self._lanes.count)
         made = self._together({i: partial(self._roles[i].prepare, len(own)) for i, own in shares.items()})
         placed = {
             sample: {**material, "lane": torch.tensor(lane)}
@@ -212,15 +217,19 @@ class _Conversations(Generic[Role]):
         return [placed[sample] for sample in range(samples)]
 
     def _share_out(self, samples: int, prepared: Sequence[Material]) -> dict[int, list[int]]:
-        """Each busy lane's samples. The next call goes on from here, so that small batches rotate too."""
+        """Each busy lane's samples."""
+        if not prepared:
+            return self._spread(samples, self._lanes.busy(samples))
         shares = defaultdict(list)
-        for sample in range(samples):
-            if prepared:
-                shares[int(prepared[sample]["lane"])].append(sample)
-            else:
-                shares[self._next_lane].append(sample)
-                self._next_lane = (self._next_lane + 1) % len(self._channels)
+        for sample, material in enumerate(prepared):
+            shares[int(material["lane"])].append(sample)
         return shares
+
+    def _spread(self, samples: int, lanes: int) -> dict[int, list[int]]:
+        """The next call goes on from here, so that small batches rotate too."""
+        first, count, used = self._next_lane, self._lanes.count, min(samples, lanes)
+        self._next_lane = (first + (samples if lanes == count else used)) % count
+        return {(first + i) % count: list(range(i, samples, lanes)) for i in range(used)}
 
     def _together(self, jobs: dict[int, Callable[[], Outcome]]) -> list[Outcome]:
         """Run each job in its lane."""

@@ -155,3 +155,11 @@ def test_cheating_in_one_lane_stops_the_whole_call(monkeypatch, victim):
     assert isinstance(outcomes["client"], ProtocolAbort | LinkError)
     if victim == "client":
         assert "server2 and server3 sent different outputs" in str(outcomes[victim])
+
+
+@pytest.mark.parametrize(("mbit", "rotate", "lanes"), [(1e5, None, 1), (1e5, True, 6), (0.01, None, 6)])
+def test_a_call_takes_only_the_lanes_that_its_links_repay(mbit, rotate, lanes):
+    _, plan = block()
+    backend = Trio(rotate=rotate, adder="prefix").over(Network(mbit=mbit)).on(["cpu"])
+    one, twelve = (backend.predict(plan, samples).online.messages for samples in (1, 12))
+    assert twelve == lanes * one

@@ -28,6 +28,7 @@ _PIECE_ELEMENTS = 1 << 20
 _GPU_PIECE_ELEMENTS = 1 << 24  # each round costs a launch and two copies, however little it does
 _LANES = 4  # keep a GPU or a network busy
 _MOST_LANES = 128
+_MESSAGE_SECONDS = 100e-6  # of Python, in each lane
 _ROTATED_BYTES = 1 << 30  # the most weights that a server holds for a rotation that nobody asked for
 
 # What a tree of carries saves and costs beside a ripple, in a typical layer.
@@ -116,11 +117,11 @@ class MpcBackend(Backend):
 
     def rehearse(self, plan: Plan, samples: int, *, prepared: bool) -> Ledger:
         return self._lanes(plan).rehearse(
-            partial(cost.inferring, self.setting(plan), prepared=prepared), samples
+            partial(cost.inferring, self.setting(plan), prepared=prepared), samples, prepared=prepared
         )
 
     def rehearse_preparing(self, plan: Plan, samples: int) -> Ledger:
-        return self._lanes(plan).rehearse(partial(cost.preparing, self.setting(plan)), samples)
+        return self._lanes(plan).rehearse(partial(cost.preparing, self.setting(plan)), samples, prepared=True)
 
     @by_plan
     def material(self, plan: Plan) -> dict[Place, dict[str, int]]:
@@ -151,7 +152,16 @@ class MpcBackend(Backend):
         assignments = assignments if rotate else assignments[:1]
         count = _round_up(self.lanes or 1, len(assignments))
         elements = _GPU_PIECE_ELEMENTS if self._gpu_sized else _PIECE_ELEMENTS
-        return Lanes(assignments, count, piece=max(1, elements // plan.peak_size()))
+        worth = self._lane_worth(plan) if rotate and self.rotate is None else math.inf
+        return Lanes(assignments, count, max(1, elements // plan.peak_size()), worth)
+
+    def _lane_worth(self, plan: Plan) -> float:
+        ledger = cost.inferring(self.setting(plan), 1, prepared=False)
+        online, offline = ledger.links
+        messages = ledger.total(offline=False).messages + ledger.total(offline=True).messages
+        return Network(**self._network).seconds(max((online + offline).values())) / (
+            messages * _MESSAGE_SECONDS
+        )
 
     def _weight_bytes(self, plan: Plan) -> int:
         return sum(
