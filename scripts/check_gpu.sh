@@ -35,7 +35,7 @@ pytest=("$python" -m pytest --quiet -rfE --tb=short)
 
 step build 120 "$python" setup.py --quiet build_ext --inplace
 ((${#failed[@]})) && exit 1
-step tests 100 "${pytest[@]}" tests/cuda tests/conformance -k "cuda and not emulated"
+OMP_NUM_THREADS=2 step tests 100 "${pytest[@]}" -n auto --maxprocesses 8 tests/cuda tests/conformance -k "cuda and not emulated"
 # Torch's allocator would hide a stray access inside one of its large blocks.
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitize memcheck "not large and not long"
 sanitize racecheck "test_convolution or test_keystream"

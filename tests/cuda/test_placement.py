@@ -116,15 +116,18 @@ def test_garbling_runs_on_the_card_and_only_hashes_outputs_on_the_cpu(monkeypatc
         sketch.samples(1),
         Garbled(realization, "size").on([str(CARD)]),
     )
+    pair = sketch.samples(2)
     held = backend.deal(plan, sketch.weights)  # now, so that the programs in the gadgets' cache are real
     with FakeTensorMode(allow_non_fake_inputs=True):
         with Placement() as evaluator:
             server = backend.server(plan, "server0", held["server0"])(Void("server0"))
             server.infer(1, server.prepare(1))
             server.infer(1, ())
+            server.infer(2, ())
         with Placement() as garbler:
             client = backend.client(plan, held["client"], Void("client"))
             client.infer(inputs, client.prepare(1))
             client.infer(inputs, ())
+            client.infer(pair, ())
     assert evaluator.devices["secinfer::evaluate"] == garbler.devices["secinfer::garble"] == {CARD}
     assert garbler.devices["secinfer::evaluate"] == {torch.device("cpu")}
