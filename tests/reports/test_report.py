@@ -77,7 +77,9 @@ def test_computing_follows_the_machine_and_the_lanes(secure, model, x):
 
     assert computing(secure, 2, 2) == pytest.approx(2 * computing(secure, 2, 1))
     assert computing(secure, 1, 1) / 2 < computing(secure, 2, 1) < computing(secure, 1, 1)
-    assert computing(secinfer.compile(model, x, network=WAN), 2, 1) > 3 * computing(secure, 2, 1)
+    assert computing(secinfer.compile(model, x, backend=secinfer.Trio(lanes=6)), 2, 1) > 3 * computing(
+        secure, 2, 1
+    )
 
 
 def test_no_batch_is_kept(secure, x):
