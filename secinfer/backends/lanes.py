@@ -65,8 +65,8 @@ class Lanes:
 
     def busy(self, samples: int) -> int:
         """How many lanes an unprepared piece takes. With k, it costs about k + samples * worth / k."""
-        best = round(min(math.sqrt(samples * self.worth), self.count))
-        return max(best, -(-samples // self.piece))
+        wanted = max(math.sqrt(samples * self.worth), math.ceil(samples / self.piece))
+        return round(min(wanted, self.count))
 
     def deal(self, deal: Callable[[], dict[str, Weights]]) -> dict[str, Weights]:
         if len(self.assignments) == 1:

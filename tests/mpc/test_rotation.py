@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from secinfer import LinkError, Network, ProtocolAbort, Quad, Trio
+from secinfer.backends.lanes import Lanes
 from secinfer.backends.mpc.party import Party
 from secinfer.backends.mpc.trio.protocol import TrioProtocol
 from secinfer.net.channels import Channel
@@ -163,3 +164,8 @@ def test_a_call_takes_only_the_lanes_that_its_links_repay(mbit, rotate, lanes):
     backend = Trio(rotate=rotate, adder="prefix").over(Network(mbit=mbit)).on(["cpu"])
     one, twelve = (backend.predict(plan, samples).online.messages for samples in (1, 12))
     assert twelve == lanes * one
+
+
+def test_no_batch_takes_more_lanes_than_there_are():
+    lanes = Lanes([Trio.servers], count=4, piece=2, worth=0.01)
+    assert [lanes.busy(samples) for samples in (1, 3, 8, 9)] == [1, 2, 4, 4]
