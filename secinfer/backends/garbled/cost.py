@@ -17,8 +17,8 @@ from secinfer.plan.program import Plan
 _PARTIES = (CLIENT, EVALUATOR)
 _RINGS = {Work.PRODUCT_32: 4, Work.PRODUCT_64: 8}
 _LOADING = 1  # copies of the largest layer that a side makes on the way to its layout
-_GAPS = 0.2  # of the labels that pass
-_MOST_GAPS = (1.2, 2.4)  # of the most that are alive, for one sample and for several
+_GAPS = (0.2, 0.3)  # of the labels that pass, for one sample and for several
+_MOST_GAPS = (1.2, 2.4)  # of the most that are alive, likewise
 
 
 def material(circuit: Circuit) -> dict[Place, dict[str, int]]:
@@ -40,7 +40,7 @@ def memory(circuit: Circuit, samples: int, *, prepared: bool) -> Memory:
     # Labels of many sizes come and go, and leave gaps in the heap. The largest have pages of their own.
     passing = sum(size for size in circuit.slot_bytes if size < MAPPED_BYTES)
     most = max(live.values(), default=0)
-    gaps = min(_GAPS * max(0, passing - 2 * most), _MOST_GAPS[samples > 1] * most)
+    gaps = min(_GAPS[samples > 1] * max(0, passing - 2 * most), _MOST_GAPS[samples > 1] * most)
     working = {at: ends + stream + round(2 * (size + gaps)) for at, size in live.items()}
     held = START_BYTES + 2 * (circuit.loaded_bytes() + _LOADING * largest)
     return Memory(round(held), {BEGIN: ends, **working})

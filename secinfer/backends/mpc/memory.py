@@ -28,7 +28,7 @@ def predict(setting: Setting, samples: int, dealings: int, lanes: int, *, prepar
     passing = weights.loading
     if protocol.verified and not setting.public_weights:
         passing = max(_TRIMMED * passing, _SUMMING * max(weights.plain))
-    loading = dealings * dealt + servers * passing
+    loading = dealings * dealt + (servers - 1) * passing  # they seldom all peak at once
     scripts = cost.schedule(setting, PREPARED_BATCH if prepared else -(-samples // lanes))
     written = _SCRIPT_BYTES * math.sqrt(len({call.layer for calls in scripts.values() for call in calls}))
     held = footprint.START_BYTES + written + servers * dealings * weights.laid_out + _KEPT * loading
