@@ -23,12 +23,12 @@ from secinfer.display.progress import progress
 from secinfer.errors import RangeError
 from secinfer.module import SecureModule
 from secinfer.ops.devices import find_devices
+from secinfer.ops.heap import keep_freed_memory
 from secinfer.owners import OwnerModule
 from secinfer.quant.encoding import name_samples
 from secinfer.runtime.cluster.config import Cluster
 from secinfer.runtime.cluster.owners.hosts import host_for
 from secinfer.runtime.cluster.ranks import torchrun_rank
-from secinfer.runtime.machine import keep_freed_memory
 from secinfer.runtime.saved.folder import SavedModel
 from secinfer.runtime.saved.model import argument_name
 

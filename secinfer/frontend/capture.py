@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import copy
-import gc
 import io
 import logging
 import warnings
@@ -26,6 +25,7 @@ from secinfer.frontend.locate import Locator
 from secinfer.frontend.reads import ValueReads
 from secinfer.frontend.shortcuts import Shortcuts
 from secinfer.frontend.signature import CONSTANT_TYPES, Structure
+from secinfer.ops.heap import collector_paused
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def capture(model: nn.Module, arguments: Structure, tensors: Sequence[Tensor]) -
     batch = Dim("batch", min=2)  # a named Dim makes export fail on any further condition on its size
     dynamic = tuple({slot.batch.axis: batch} if slot.batch else None for slot in arguments.slots)
     try:
-        with _quiet(), _collector_paused(), preserve_node_meta():
+        with _quiet(), collector_paused(), preserve_node_meta():
             program = torch.export.export(flat, (tuple(tensors),), dynamic_shapes=(dynamic,), strict=False)
             literals = Exported(program).literals()
             program = decomposed(functional(program))
@@ -175,18 +175,6 @@ def _symbolic_len() -> Iterator[None]:
         yield
     finally:
         builtins.len = plain_len
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Export makes many objects that last, and Python would search them for garbage again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Shares out this machine's memory and cores."""
 
-import ctypes
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -12,19 +11,6 @@ from secinfer.display.units import format_bytes
 from secinfer.errors import ResourceError
 
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-
-
-def keep_freed_memory() -> None:
-    """For a process that is only a party.
-
-    By default glibc hands large blocks back to the kernel, and every large message then faults in fresh
-    pages. It would also keep a heap for each thread, whose free memory no other conversation could use.
-    """
-    with suppress(AttributeError):  # another C library
-        for setting in (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 256 << 20), (_M_ARENA_MAX, 1):
-            ctypes.CDLL(None).mallopt(*setting)
 
 
 def total_memory() -> int:

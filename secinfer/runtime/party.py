@@ -18,11 +18,11 @@ from secinfer.net import handshake
 from secinfer.net.identity import Identity
 from secinfer.net.links import Links
 from secinfer.net.meter import Meter
+from secinfer.ops.heap import keep_freed_memory
 from secinfer.runtime import control
 from secinfer.runtime.control import Channel, encode
 from secinfer.runtime.failure import explain
 from secinfer.runtime.gauge import Gauge
-from secinfer.runtime.machine import keep_freed_memory
 from secinfer.runtime.serve import Command, serve
 
 

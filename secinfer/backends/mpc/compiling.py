@@ -1,8 +1,5 @@
 """From a layer to each party's part in it. Parties that share a process share this work."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
 from secinfer.backends.mpc.layers import Layer
@@ -10,6 +7,7 @@ from secinfer.backends.mpc.protocol import Protocol
 from secinfer.backends.mpc.script.part import Part
 from secinfer.backends.mpc.script.values import Script
 from secinfer.backends.mpc.shares import Shares
+from secinfer.ops.heap import collector_paused
 from secinfer.ops.locks import ProcessLock
 from secinfer.ops.script import Compiled, compile_script
 
@@ -36,20 +34,8 @@ def part_of(protocol: Protocol, layer: Layer, party: int) -> Part:
 
 @lru_cache(_MOST_KEPT)
 def _compiled(protocol: Protocol, layer: Layer) -> Compiled:
-    with _without_collections():
+    with collector_paused():
         script = write(protocol, layer)
         stages = compile_script(script.values, protocol.groups, script.word_bits)
         script.forget()
     return stages
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A script's many small objects would set off full collections, each a walk over all of torch's."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
