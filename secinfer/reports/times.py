@@ -17,15 +17,15 @@ LAN = Network(rtt_ms=0.5, mbit=1000)
 WAN = Network(rtt_ms=40, mbit=400)
 
 # One Zen 3 core's, for the yardstick and for each unit of a `Count`. `./run benchmark reports` prints them.
-YARDSTICK_SECONDS = 1.17e-03
+YARDSTICK_SECONDS = 1.15e-03
 UNIT_SECONDS = {
     "bytes": 1.2e-09,
-    "messages": 1.2e-04,
-    "multiply_adds_8": 2.3e-10,
-    "multiply_adds_32": 3.8e-11,
-    "multiply_adds_64": 4.3e-11,
-    "modular_products": 8.8e-09,
-    "aes_blocks": 6.2e-10,
+    "messages": 9.3e-05,
+    "multiply_adds_8": 1.7e-10,
+    "multiply_adds_32": 2.8e-11,
+    "multiply_adds_64": 4.1e-11,
+    "modular_products": 8.5e-09,
+    "aes_blocks": 3.6e-10,
 }
 _MOST_CORES = 8  # few layers keep more busy
 _REPEATS = 8

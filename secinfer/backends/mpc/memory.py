@@ -15,6 +15,7 @@ _SUMMING = 2.5  # copies of the largest layer, where a server adds up summands
 _TRIMMED = 0.5  # of the usual passing copies, since such a server trims the heap as it goes
 _KEPT = 0.4  # of what loading frees stays in the heaps
 _AHEAD = 0.48  # of the dealer's messages lie unread at the worst moment, since it waits for nobody
+_MOST_AHEAD = 1.25  # of the largest step's memory, where that levels off in a deep plan
 _SLACK = {3: 1.1, 4: 1.5}  # for the gaps in so many servers' heaps
 
 
@@ -41,7 +42,7 @@ def predict(setting: Setting, samples: int, dealings: int, lanes: int, *, prepar
             buffers.append(row * sum(abs(buffer.kind) for buffer in made if buffer.round >= 0))
             dealers += row * sum(buffer.kind for buffer in made if buffer.sender == P0 != buffer.receiver)
         working[at] = max(buffers) + servers * live[max(at, -1)]
-    ahead = min(_AHEAD * dealers, _SLACK[servers] * max(working.values()))  # levels off in a deep plan
+    ahead = min(_AHEAD * dealers, _MOST_AHEAD * _SLACK[servers] * max(working.values()))
     return Memory(
         round(held),
         {at: round(samples * (ahead + _SLACK[servers] * size)) for at, size in working.items()},

@@ -10,7 +10,7 @@ from secinfer.net.meter import BEGIN, END
 from secinfer.plan.program import Rescale
 
 _SEAL_BYTES = 60 << 20  # of its contexts
-_POOLED = 0.8  # of what the encryption needs at most stays in SEAL's pools and in the heaps
+_POOLED = 0.65  # of what the encryption needs at most stays in SEAL's pools and in the heaps
 _TEMPORARIES = 6  # words for each element of a gadget that is in use
 
 
