@@ -53,3 +53,6 @@ def assert_right(secure, model, *args, tolerance=0.02, exact=True, **kwargs):
 
 def copies(args):
     return [x.clone() if isinstance(x, torch.Tensor) else x for x in args]
+
+
+X = noise(64, 12)  # what the `secure` fixture is calibrated on

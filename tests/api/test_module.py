@@ -11,16 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import secinfer
 from secinfer.plan import codec
-from tests.api.helpers import assert_right, cnn, mlp, noise
+from tests.api.helpers import X, assert_right, cnn, mlp, noise
 from tests.frontend.zoo import Model
-
-X = noise(64, 12)
-
-
-@pytest.fixture(scope="module")
-def secure():
-    with secinfer.compile(mlp(), X) as secure:
-        yield secure
 
 
 def test_any_batch_size_gives_the_same_bits_for_a_sample(secure):

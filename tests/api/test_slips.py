@@ -6,15 +6,7 @@ import pytest
 import torch
 
 import secinfer
-from tests.api.helpers import mlp, noise
-
-X = noise(64, 12)
-
-
-@pytest.fixture(scope="module")
-def secure():
-    with secinfer.compile(mlp(), X) as secure:
-        yield secure
+from tests.api.helpers import X, mlp
 
 
 def test_moving_the_module_is_not_taken_for_moving_the_parties(secure):
