@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 FEWEST_DEVICE_ELEMENTS = 1 << 16
-"""A circuit on fewer ends sooner on the CPU, where its messages need no copies."""
+"""A circuit on fewer stays on the CPU, where its messages need no copies."""
 
 
 class Queue:
